@@ -1,0 +1,131 @@
+/* Operations on running commands: list, signal, feed and resize them. */
+#include <errno.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "command.h"
+#include "loop.h"
+#include "operations.h"
+
+struct command *select_command(struct conn *c, struct reader *r) {
+    enum selector by = get_u8(r);
+    pid_t pid = (pid_t)get_u32(r);
+    const char *name = get_str(r);
+    r->bad |= by > SELECT_ID;
+    if (conn_refuse_bad(c, r)) return NULL;
+    struct command *command = command_find(by, pid, name);
+    if (!command) conn_fail(c, ESRCH, "select");
+    return command;
+}
+
+static struct command *select_running(struct conn *c, struct reader *r) {
+    struct command *command = select_command(c, r);
+    if (!command || !command->ended) return command;
+    conn_fail(c, ESRCH, "select");
+    return NULL;
+}
+
+struct hold {
+    struct command *command;
+    size_t written; /* of the input frame in hand */
+};
+
+static void hold(struct conn *c, const struct operation *operation, struct command *command) {
+    struct hold *h = conn_continue(c, operation, sizeof *h);
+    h->command = command;
+    command->holders++;
+}
+
+static void let_go(struct conn *c) { ((struct hold *)c->state)->command->holders--; }
+
+void op_commands(struct conn *c, struct reader *r) {
+    (void)r;
+    for (struct command *command = commands; command; command = command->next) {
+        if (command->ended || command->failure.error) continue;
+        size_t mark = frame_begin(&c->out, FRAME_ITEM);
+        put_u32(&c->out, (uint32_t)command->child.pid);
+        put_str(&c->out, command->tag);
+        put_bytes(&c->out, buf_bytes(&command->note), buf_size(&command->note));
+        frame_end(&c->out, mark);
+    }
+    conn_succeed(c);
+}
+
+static bool await_end(struct conn *c) {
+    if (((struct hold *)c->state)->command->ended) conn_succeed(c);
+    return false;
+}
+
+void op_signal(struct conn *c, struct reader *r) {
+    static const struct operation killing = {.step = await_end, .release = let_go};
+    uint32_t signal = get_u32(r);
+    r->bad |= signal == 0 || signal >= NSIG;
+    struct command *command = select_running(c, r);
+    if (!command) return;
+    command_signal(command, (int)signal, EXIT_SIGNALLED);
+    if (signal == SIGKILL)
+        hold(c, &killing, command);
+    else
+        conn_succeed(c);
+}
+
+static bool take_input(struct conn *c, enum frame type, struct reader *r) {
+    struct hold *h = c->state;
+    if (type == FRAME_END) {
+        conn_succeed(c);
+        return true;
+    }
+    r->bad |= type != FRAME_DATA;
+    if (conn_refuse_bad(c, r)) return true;
+    while (h->written < r->left) {
+        ssize_t size = write(h->command->child.input, r->at + h->written, r->left - h->written);
+        /* A terminal that nobody has open stays full for ever, and polls as ready all the while. */
+        if (size < 0 && errno == EAGAIN &&
+            (h->command->input != INPUT_PTY || h->command->child.output[0] >= 0)) {
+            h->command->input_blocked = true;
+            return false;
+        }
+        if (size < 0) {
+            conn_fail(c, h->command->ended ? ESRCH : EPIPE, "input");
+            return true;
+        }
+        h->written += (size_t)size;
+    }
+    h->written = 0;
+    return true;
+}
+
+/* Fails the operation and returns NULL unless the command takes this kind of input. */
+static struct command *select_taking(struct conn *c, struct reader *r, enum input kind) {
+    struct command *command = select_running(c, r);
+    if (!command || command->input == kind) return command;
+    conn_fail(c, EINVAL, command->input == INPUT_PTY ? "is-pty" : kind == INPUT_PTY ? "no-pty" : "no-stdin");
+    return NULL;
+}
+
+void op_input(struct conn *c, struct reader *r) {
+    static const struct operation feeding = {.frame = take_input, .release = let_go};
+    enum input kind = get_u8(r);
+    struct command *command = select_taking(c, r, kind);
+    if (command) hold(c, &feeding, command);
+}
+
+void op_close_stdin(struct conn *c, struct reader *r) {
+    struct command *command = select_taking(c, r, INPUT_PIPE);
+    if (!command) return;
+    close_fd(&command->child.input);
+    loop_again(); /* a writer that is waiting for room must learn of it */
+    conn_succeed(c);
+}
+
+void op_resize(struct conn *c, struct reader *r) {
+    struct winsize size = {0};
+    size.ws_col = (unsigned short)get_u32(r);
+    size.ws_row = (unsigned short)get_u32(r);
+    struct command *command = select_taking(c, r, INPUT_PTY);
+    if (!command) return;
+    if (ioctl(command->child.input, TIOCSWINSZ, &size) < 0)
+        conn_fail(c, errno, "resize");
+    else
+        conn_succeed(c);
+}

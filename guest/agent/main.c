@@ -1,0 +1,61 @@
+/* Sandlot's guest agent: PID 1 of every sandbox. It starts each command, keeps its output, and
+ * does each file operation, on behalf of the server. */
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+
+#include "command.h"
+#include "loop.h"
+#include "operations.h"
+
+static void op_hello(struct conn *c, struct reader *r) {
+    (void)r;
+    size_t mark = frame_begin(&c->out, FRAME_OK);
+    put_u32(&c->out, PROTOCOL_VERSION);
+    frame_end(&c->out, mark);
+}
+
+static handler *find_handler(enum frame type) {
+    static handler *const handlers[] = {
+        [OP_HELLO] = op_hello,
+        [OP_ACCOUNTS] = op_accounts,
+        [OP_START] = op_start,
+        [OP_ATTACH] = op_attach,
+        [OP_COMMANDS] = op_commands,
+        [OP_SIGNAL] = op_signal,
+        [OP_INPUT] = op_input,
+        [OP_CLOSE_STDIN] = op_close_stdin,
+        [OP_RESIZE] = op_resize,
+        [OP_STAT] = op_stat,
+        [OP_LIST] = op_list,
+        [OP_MAKE_DIR] = op_make_dir,
+        [OP_MOVE] = op_move,
+        [OP_REMOVE] = op_remove,
+        [OP_READ] = op_read,
+        [OP_WRITE] = op_write,
+        [OP_WATCH] = op_watch,
+        [OP_WATCH_POLL] = op_watch_poll,
+        [OP_WATCH_REMOVE] = op_watch_remove,
+    };
+    return type < sizeof handlers / sizeof *handlers ? handlers[type] : NULL;
+}
+
+int main(void) {
+    /* The kernel shields PID 1 from signals sent inside; this shields it from ptrace. */
+    prctl(PR_SET_DUMPABLE, 0);
+    umask(022);
+    /* An ignored signal would be inherited by every command, from whoever started the server. */
+    for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
+    signal(SIGPIPE, SIG_IGN);
+    if (commands_init() < 0 || conns_listen(find_handler) < 0) {
+        perror("sandlot-agent");
+        return 1;
+    }
+    for (;;) {
+        conns_turn();
+        commands_turn();
+        watches_turn();
+        loop_wait();
+    }
+}

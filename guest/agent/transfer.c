@@ -1,0 +1,203 @@
+/* Operations on a file's content: read and write. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "loop.h"
+#include "operations.h"
+#include "path.h"
+
+#define READ_CHUNK (256u << 10)
+#define COPY_CHUNK (4u << 20)
+
+/* Never waits on a FIFO or a device: anything but a regular file is EISDIR or ENXIO. */
+static int open_regular(const char *path, int flags, struct stat *status) {
+    int fd = open(path, flags | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0644);
+    if (fd < 0) return -1;
+    if (fstat(fd, status) == 0) {
+        if (S_ISREG(status->st_mode)) return fd;
+        errno = S_ISDIR(status->st_mode) ? EISDIR : ENXIO;
+    }
+    close_fd(&fd);
+    return -1;
+}
+
+struct download {
+    int fd;
+    uint64_t left;
+};
+
+static bool send_content(struct conn *c) {
+    struct download *d = c->state;
+    size_t want = d->left < READ_CHUNK ? (size_t)d->left : READ_CHUNK;
+    size_t mark = frame_begin(&c->out, FRAME_DATA);
+    ssize_t size = read(d->fd, buf_reserve(&c->out, want), want);
+    if (size > 0) {
+        c->out.end += (size_t)size;
+        d->left -= (uint64_t)size;
+        frame_end(&c->out, mark);
+        return true;
+    }
+    frame_cancel(&c->out, mark);
+    if (size < 0)
+        conn_fail(c, errno, "read");
+    else
+        conn_succeed(c);
+    return false;
+}
+
+static void release_download(struct conn *c) { close_fd(&((struct download *)c->state)->fd); }
+
+void op_read(struct conn *c, struct reader *r) {
+    static const struct operation reading = {.step = send_content, .release = release_download};
+    const char *path = get_str(r);
+    int64_t offset = (int64_t)get_u64(r);
+    uint64_t length = get_u64(r);
+    if (conn_refuse_bad(c, r)) return;
+
+    struct stat status;
+    int fd = open_regular(path, O_RDONLY, &status);
+    if (fd >= 0 && offset < 0) offset = offset < -status.st_size ? 0 : status.st_size + offset;
+    if (fd >= 0 && offset > status.st_size) offset = status.st_size;
+    if (fd < 0 || (offset > 0 && lseek(fd, offset, SEEK_SET) < 0)) {
+        conn_fail(c, errno, "open");
+        close_fd(&fd);
+        return;
+    }
+    size_t mark = frame_begin(&c->out, FRAME_OK);
+    put_u64(&c->out, (uint64_t)status.st_size);
+    put_u64(&c->out, (uint64_t)status.st_mtim.tv_sec);
+    put_u64(&c->out, (uint64_t)offset);
+    frame_end(&c->out, mark);
+    struct download *d = conn_continue(c, &reading, sizeof *d);
+    *d = (struct download){fd, length};
+}
+
+/* An upload that fails leaves things as they were. A new file is removed again. An existing one is
+ * not touched until all the content has reached a nameless spool file, and is then overwritten in
+ * place, which keeps its mode, its links and the descriptors that others hold on it. */
+struct upload {
+    int fd, spool;
+    char *created; /* the path to remove on failure */
+    uid_t uid;
+    gid_t gid;
+    struct buf metadata; /* as in the request */
+    bool received;
+    off_t copied;
+};
+
+static int open_spool(void) {
+    char name[] = "/.sandlot-upload-XXXXXX"; /* overlayfs has no O_TMPFILE before Linux 6.10 */
+    int fd = mkostemp(name, O_CLOEXEC);
+    if (fd >= 0) unlink(name);
+    return fd;
+}
+
+static int replace_metadata(const struct upload *u) {
+    char names[16 << 10], name[256];
+    ssize_t length = flistxattr(u->fd, names, sizeof names);
+    const char *end = names + (length > 0 ? length : 0);
+    for (const char *old = names; (old = next_metadata(old, end)); old += strlen(old) + 1)
+        if (fremovexattr(u->fd, old) < 0) return -1;
+
+    struct reader r = {buf_bytes(&u->metadata), buf_size(&u->metadata), false};
+    for (const char *key; *(key = get_str(&r));) {
+        size_t size;
+        const uint8_t *value = get_bytes(&r, &size);
+        if (strlen(key) + sizeof METADATA_PREFIX > sizeof name) {
+            errno = ERANGE;
+            return -1;
+        }
+        strcpy(stpcpy(name, METADATA_PREFIX), key);
+        if (fsetxattr(u->fd, name, value, size, 0) < 0) return -1;
+    }
+    return 0;
+}
+
+static bool take_content(struct conn *c, enum frame type, struct reader *r) {
+    struct upload *u = c->state;
+    r->bad |= u->received || (type != FRAME_DATA && type != FRAME_END);
+    if (conn_refuse_bad(c, r)) return true;
+    if (type == FRAME_END) {
+        u->received = c->must_finish = true;
+        if (replace_metadata(u) < 0)
+            conn_fail(c, errno, "metadata");
+        else if (u->spool >= 0 && (fchown(u->fd, u->uid, u->gid) < 0 || ftruncate(u->fd, 0) < 0))
+            conn_fail(c, errno, "write");
+        return true;
+    }
+    for (size_t done = 0; done < r->left;) {
+        ssize_t size = write(u->spool >= 0 ? u->spool : u->fd, r->at + done, r->left - done);
+        if (size <= 0) {
+            conn_fail(c, size < 0 ? errno : EIO, "write");
+            break;
+        }
+        done += (size_t)size;
+    }
+    return true;
+}
+
+static bool commit(struct conn *c) {
+    struct upload *u = c->state;
+    if (!u->received) return false;
+    off_t from = u->copied;
+    ssize_t size = u->spool < 0 ? 0 : sendfile(u->fd, u->spool, &u->copied, COPY_CHUNK);
+    if (size < 0) {
+        conn_fail(c, errno, "write");
+    } else if (size == 0) {
+        free(u->created);
+        u->created = NULL;
+        conn_succeed(c);
+    } else if (size == COPY_CHUNK) { /* so that the content never needs room twice over */
+        fallocate(u->spool, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, from, size);
+    }
+    return size > 0;
+}
+
+static void release_upload(struct conn *c) {
+    struct upload *u = c->state;
+    struct stat ours, named;
+    if (u->created && fstat(u->fd, &ours) == 0 && lstat(u->created, &named) == 0 &&
+        ours.st_ino == named.st_ino)
+        unlink(u->created);
+    free(u->created);
+    buf_free(&u->metadata);
+    close_fd(&u->fd);
+    close_fd(&u->spool);
+}
+
+static int open_target(struct upload *u, const char *path) {
+    const int create = O_WRONLY | O_CREAT;
+    struct stat status;
+    u->fd = open_regular(path, create | O_EXCL, &status);
+    if (u->fd < 0 && errno == ENOENT && make_parents(path, u->uid, u->gid) == 0)
+        u->fd = open_regular(path, create | O_EXCL, &status);
+    if (u->fd >= 0) {
+        u->created = xstrdup(path);
+        return fchown(u->fd, u->uid, u->gid);
+    }
+    if (errno != EEXIST) return -1;
+    /* fs.protected_regular refuses O_CREAT on another's file in /tmp. A dangling link needs it. */
+    u->fd = open_regular(path, O_WRONLY, &status);
+    if (u->fd < 0 && errno == ENOENT) u->fd = open_regular(path, create, &status);
+    return u->fd < 0 ? -1 : (u->spool = open_spool());
+}
+
+void op_write(struct conn *c, struct reader *r) {
+    static const struct operation writing = {take_content, commit, release_upload};
+    struct upload *u = conn_continue(c, &writing, sizeof *u);
+    u->fd = u->spool = -1;
+    const char *path = get_str(r);
+    u->uid = get_u32(r);
+    u->gid = get_u32(r);
+    size_t size;
+    const uint8_t *metadata = get_bytes(r, &size);
+    if (conn_refuse_bad(c, r)) return;
+    put_raw(&u->metadata, metadata, size);
+    if (open_target(u, path) < 0) conn_fail(c, errno, "open");
+}

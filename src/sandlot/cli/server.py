@@ -1,0 +1,65 @@
+"""`sandlot serve` and `sandlot doctor`. The server is imported late: it only installs on Linux."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sandlot._local import DEFAULT_CONFIG, DEFAULT_DATA_DIR, SetupError
+
+DataDir = Annotated[
+    Path | None,
+    typer.Option(
+        help="Where templates and sandboxes are kept.", show_default=str(DEFAULT_DATA_DIR)
+    ),
+]
+Config = Annotated[
+    Path | None, typer.Option(help="A TOML file of settings.", show_default=str(DEFAULT_CONFIG))
+]
+
+
+def _require_linux() -> None:
+    if not sys.platform.startswith("linux"):
+        raise SetupError(
+            "the server runs only on Linux",
+            "Run it in a Linux VM or on another machine, and set SANDLOT_URL and SANDLOT_API_KEY.",
+        )
+
+
+def serve(
+    host: Annotated[
+        str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(help="The port; 0 picks a free one.", show_default="8700")
+    ] = None,
+    data_dir: DataDir = None,
+    config: Config = None,
+) -> None:
+    """Run the server in the foreground. Sandboxes keep running when it stops."""
+    _require_linux()
+    from sandlot.server import main, settings
+
+    main.serve(settings.load(config, host=host, port=port, data_dir=data_dir))
+
+
+def doctor(data_dir: DataDir = None, config: Config = None) -> None:
+    """Try each host feature that the server needs, and print the fix for what is missing."""
+    _require_linux()
+    from rich.console import Console
+    from rich.text import Text
+
+    from sandlot.server import doctor, settings
+
+    console = Console(soft_wrap=True)
+    colours = {"ok": "green", "warn": "yellow", "fail": "red"}
+    healthy = True
+    for finding in doctor.examine(settings.load(config, data_dir=data_dir)):
+        verdict = (f"{finding.verdict:<5}", colours[finding.verdict])
+        console.print(Text.assemble(verdict, f"{finding.subject}: {finding.detail}"))
+        if finding.fix:
+            console.print(Text(f"     {finding.fix}"))
+        healthy &= finding.verdict != "fail"
+    if not healthy:
+        raise typer.Exit(1)

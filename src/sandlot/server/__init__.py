@@ -1,0 +1,1 @@
+"""The Sandlot server. docs/architecture.md maps its packages."""

@@ -1,0 +1,163 @@
+"""Connections to an agent. Each carries one operation."""
+
+import asyncio
+import errno
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from sandlot.server.agent.wire import HEADER, MAX_FRAME, AgentError, Frame, MalformedReply, Reader
+from sandlot.server.errors import LimitReached, SandlotError, TooLarge
+
+MAX_OPERATIONS = 1000
+_DATA_FRAME = 256 << 10
+_READ_AHEAD = 64 << 10
+_MAX_ERRNO = 4095
+
+
+class Agent:
+    """`explain` turns a failed or broken connection into the reason for it."""
+
+    def __init__(
+        self,
+        dial: Callable[[], Awaitable[socket.socket]],
+        explain: Callable[[OSError], Awaitable[SandlotError]],
+    ) -> None:
+        self._dial = dial
+        self._explain = explain
+        self._operations = 0
+
+    @asynccontextmanager
+    async def open(self, operation: Frame, *fields: bytes) -> AsyncIterator["Channel"]:
+        if self._operations >= MAX_OPERATIONS:
+            raise LimitReached(f"the sandbox already has {MAX_OPERATIONS} calls in progress")
+        self._operations += 1
+        try:
+            try:
+                connection = await self._dial()
+            except OSError as error:
+                raise await self._explain(error) from error
+            with connection:
+                channel = Channel(connection, self._explain)
+                await channel.send(operation, b"".join(fields))
+                yield channel
+        finally:
+            self._operations -= 1
+
+    async def call(self, operation: Frame, *fields: bytes) -> Reader:
+        async with self.open(operation, *fields) as channel:
+            return await channel.expect(Frame.OK)
+
+
+class Channel:
+    """It reads only when asked, so a slow consumer slows the agent and memory stays flat."""
+
+    def __init__(
+        self, connection: socket.socket, explain: Callable[[OSError], Awaitable[SandlotError]]
+    ) -> None:
+        self._socket = connection
+        self._explain = explain
+        self._buffer = bytearray()
+        self._closed_by_agent = False
+
+    async def _ready(self, writing: bool = False) -> None:
+        loop, fd = asyncio.get_running_loop(), self._socket.fileno()
+        ready = asyncio.Event()
+        (loop.add_writer if writing else loop.add_reader)(fd, ready.set)
+        try:
+            await ready.wait()
+        finally:
+            (loop.remove_writer if writing else loop.remove_reader)(fd)
+
+    async def send(self, kind: Frame, payload: bytes | memoryview = b"") -> None:
+        """If the agent has hung up this does nothing, and the next `receive` says why."""
+        if len(payload) > MAX_FRAME:
+            raise TooLarge(f"the request is larger than {MAX_FRAME >> 20} MiB")
+        header, rest = HEADER.pack(len(payload), kind), memoryview(payload)
+        while header or rest:
+            try:
+                sent = self._socket.sendmsg((header, rest), (), socket.MSG_NOSIGNAL)
+            except BlockingIOError:
+                await self._ready(writing=True)
+            except OSError:
+                self._closed_by_agent = True
+                return
+            else:
+                header, rest = header[sent:], rest[max(0, sent - len(header)) :]
+
+    async def send_data(self, data: bytes | memoryview) -> None:
+        view = memoryview(data)
+        for start in range(0, len(view), _DATA_FRAME):
+            await self.send(Frame.DATA, view[start : start + _DATA_FRAME])
+            if self._closed_by_agent:
+                await self.receive()
+                raise MalformedReply
+
+    async def finish(self) -> None:
+        """Ends a run of `send_data`, and waits until the agent has dealt with all of it."""
+        await self.send(Frame.END)
+        await self.expect(Frame.OK)
+
+    async def _read(self, size: int, wait: bool) -> bytes:
+        while True:
+            if wait:
+                await self._ready()
+            try:
+                if data := self._socket.recv(size):
+                    return data
+                raise ConnectionResetError(errno.ECONNRESET, "the agent hung up")
+            except BlockingIOError:
+                wait = True
+            except OSError as error:
+                raise await self._explain(error) from error
+
+    async def quiet_for(self, seconds: float) -> bool:
+        """Waits for the next frame to begin. True if it has not in that time."""
+        if not self._buffer:
+            try:
+                async with asyncio.timeout(seconds):
+                    await self._ready()
+            except TimeoutError:
+                return True
+            self._buffer += await self._read(_READ_AHEAD, wait=False)
+        return False
+
+    async def receive(self) -> tuple[int, Reader]:
+        """Raises AgentError for an error frame."""
+        buffer = self._buffer
+        while len(buffer) < HEADER.size:
+            # Waiting first lets other tasks run even when the agent never pauses.
+            buffer += await self._read(_READ_AHEAD, wait=True)
+        size, kind = HEADER.unpack_from(buffer)
+        if size > MAX_FRAME:
+            raise MalformedReply
+        pieces = [bytes(buffer[HEADER.size : HEADER.size + size])]
+        del buffer[: HEADER.size + size]
+        missing = size - len(pieces[0])
+        while missing:
+            pieces.append(await self._read(missing, wait=False))
+            missing -= len(pieces[-1])
+        reply = Reader(b"".join(pieces))
+        if kind == Frame.ERROR:
+            raise AgentError(min(reply.u32(), _MAX_ERRNO), reply.text())
+        return kind, reply
+
+    async def expect(self, wanted: Frame) -> Reader:
+        kind, reply = await self.receive()
+        if kind != wanted:
+            raise MalformedReply
+        return reply
+
+    async def each(self, wanted: Frame, max_bytes: int | None = None) -> AsyncIterator[Reader]:
+        """Yields frames of one kind up to the closing OK."""
+        total = 0
+        while True:
+            kind, reply = await self.receive()
+            if kind == Frame.OK:
+                return
+            if kind != wanted:
+                raise MalformedReply
+            total += HEADER.size + len(reply)
+            if max_bytes is not None and total > max_bytes:
+                raise TooLarge(f"the answer is larger than {max_bytes >> 20} MiB")
+            yield reply

@@ -1,0 +1,142 @@
+"""The agent's operations on commands."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from enum import IntEnum, IntFlag
+
+from sandlot.server.agent.channel import Agent, Channel
+from sandlot.server.agent.wire import Frame, MalformedReply, blob, text, texts, u8, u32, u64
+
+_UNREAD = -1
+_MAX_LISTING = 32 << 20
+
+Selector = int | str  # a pid or a tag
+
+
+class Stream(IntEnum):
+    STDOUT = 0
+    STDERR = 1
+    PTY = 2
+
+
+class Input(IntEnum):
+    NONE = 0
+    PIPE = 1
+    PTY = 2
+
+
+class Cause(IntFlag):
+    TIMED_OUT = 1
+    SIGNALLED = 2
+    OUT_OF_MEMORY = 4
+    OUT_OF_PROCESSES = 8
+    OUT_OF_DISK = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    id: str  # starting the same id again joins the first start
+    tag: str
+    note: bytes  # comes back in `running`
+    timeout_ms: int  # 0 for none
+    uid: int
+    gid: int
+    groups: Sequence[int]
+    cwd: str
+    argv: Sequence[str]
+    envp: Sequence[str]
+    input: Input
+    cols: int
+    rows: int
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    stream: Stream
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    wait_status: int
+    causes: Cause
+
+
+class Listener:
+    def __init__(self, channel: Channel, pid: int, offset: int, dropped: int) -> None:
+        self.pid = pid
+        self.dropped = dropped  # unread bytes that the log no longer held
+        self._channel = channel
+        self._offset = self._acknowledged = offset
+
+    async def next(self, patience: float) -> Output | Exit | None:
+        """None after `patience` quiet seconds. Asking again marks the last output as delivered."""
+        if self._acknowledged < self._offset:
+            await self._channel.send(Frame.ACK, u64(self._offset))
+            self._acknowledged = self._offset
+        if await self._channel.quiet_for(patience):
+            return None
+        kind, reply = await self._channel.receive()
+        if kind == Frame.EXIT:
+            return Exit(reply.u32() & 0xFFFF, Cause(reply.u32() & sum(Cause)))
+        if kind != Frame.OUTPUT:
+            raise MalformedReply
+        output = Output(reply.choice(Stream), reply.rest())
+        self._offset += len(output.data)
+        return output
+
+
+def _select(selector: Selector) -> bytes:
+    if isinstance(selector, int):
+        return u8(0) + u32(selector) + text("")
+    return u8(1) + u32(0) + text(selector)
+
+
+@asynccontextmanager
+async def _listen(agent: Agent, operation: Frame, *fields: bytes) -> AsyncIterator[Listener]:
+    async with agent.open(operation, *fields) as channel:
+        reply = await channel.expect(Frame.OK)
+        yield Listener(channel, reply.u32(), reply.size(), reply.size())
+
+
+def start(agent: Agent, launch: Launch) -> AbstractAsyncContextManager[Listener]:
+    return _listen(
+        agent,
+        Frame.START,
+        *(text(launch.id), text(launch.tag), blob(launch.note), u64(launch.timeout_ms)),
+        *map(u32, (launch.uid, launch.gid, len(launch.groups), *launch.groups)),
+        *(text(launch.cwd), texts(launch.argv), texts(launch.envp)),
+        *(u8(launch.input), u32(launch.cols), u32(launch.rows)),
+    )
+
+
+def attach(agent: Agent, selector: Selector) -> AbstractAsyncContextManager[Listener]:
+    return _listen(agent, Frame.ATTACH, u64(_UNREAD), _select(selector))
+
+
+async def running(agent: Agent) -> list[tuple[int, str, bytes]]:
+    """Each running command's pid, tag and note, newest first."""
+    async with agent.open(Frame.COMMANDS) as channel:
+        items = channel.each(Frame.ITEM, _MAX_LISTING)
+        return [(item.u32(), item.text(), item.blob()) async for item in items]
+
+
+async def signal(agent: Agent, selector: Selector, number: int) -> None:
+    """For SIGKILL, returns once the command's own process has gone."""
+    await agent.call(Frame.SIGNAL, u32(number), _select(selector))
+
+
+async def feed(agent: Agent, selector: Selector, kind: Input, data: bytes) -> None:
+    """Returns once the process's pipe or terminal has taken all of it."""
+    async with agent.open(Frame.INPUT, u8(kind), _select(selector)) as channel:
+        await channel.send_data(data)
+        await channel.finish()
+
+
+async def close_stdin(agent: Agent, selector: Selector) -> None:
+    await agent.call(Frame.CLOSE_STDIN, _select(selector))
+
+
+async def resize(agent: Agent, selector: Selector, cols: int, rows: int) -> None:
+    await agent.call(Frame.RESIZE, u32(cols), u32(rows), _select(selector))

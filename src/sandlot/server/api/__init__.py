@@ -1,0 +1,1 @@
+"""The edge: it parses requests, checks credentials and translates errors."""

@@ -1,0 +1,69 @@
+"""uvicorn's HTTP connection, with the limits that it lacks."""
+
+import asyncio
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from sandlot.server.api.errors import rest_error
+
+MAX_HEAD_BYTES = 64 << 10
+HEAD_SECONDS = 60
+_SHUTDOWN_SECONDS = 1
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._buffered = 0  # bytes since the parser last handed anything on
+        self._in_head = True
+        self._head_timer: asyncio.TimerHandle | None = None
+
+    def _time_head(self) -> None:
+        if self._in_head and self._head_timer is None:
+            self._head_timer = self.loop.call_later(HEAD_SECONDS, self.transport.close)
+
+    def _stop_timing(self) -> None:
+        if self._head_timer:
+            self._head_timer.cancel()
+            self._head_timer = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._time_head()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_timing()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._buffered += len(data)
+        super().data_received(data)
+        if self._buffered > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"the request's headers exceed {MAX_HEAD_BYTES >> 10} KiB")
+        self._time_head()
+
+    def on_message_begin(self) -> None:
+        self._in_head = True
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._buffered, self._in_head = 0, False
+        self._stop_timing()
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._buffered = 0
+        super().on_body(body)
+
+    def send_400_response(self, msg: str) -> None:
+        response = rest_error(400, msg)
+        headers = [*response.raw_headers, (b"connection", b"close")]
+        head = STATUS_LINE[400] + b"".join(b"%s: %s\r\n" % header for header in headers)
+        self.transport.write(head + b"\r\n" + response.body)
+        self.transport.close()
+
+    def shutdown(self) -> None:
+        """A stream is cut, not ended, so that its client cannot take it for complete."""
+        super().shutdown()
+        self.loop.call_later(_SHUTDOWN_SECONDS, self.transport.abort)

@@ -1,0 +1,61 @@
+"""Domain errors, in the two shapes that clients parse."""
+
+from connectrpc.code import Code
+from connectrpc.errors import ConnectError
+from starlette.responses import JSONResponse
+
+from sandlot.server import errors
+
+_TRANSLATIONS: dict[type[errors.SandlotError], tuple[int, Code]] = {
+    errors.InvalidArgument: (400, Code.INVALID_ARGUMENT),
+    errors.Unsupported: (400, Code.UNIMPLEMENTED),
+    errors.Unauthenticated: (401, Code.UNAUTHENTICATED),
+    errors.PermissionDenied: (403, Code.PERMISSION_DENIED),
+    errors.NotFound: (404, Code.NOT_FOUND),
+    errors.DeadlineExceeded: (408, Code.DEADLINE_EXCEEDED),
+    errors.AlreadyExists: (409, Code.ALREADY_EXISTS),
+    errors.IdempotencyMismatch: (409, Code.ALREADY_EXISTS),
+    errors.WrongState: (409, Code.FAILED_PRECONDITION),
+    errors.DataLost: (410, Code.OUT_OF_RANGE),
+    # Clients take resource_exhausted to mean "try again later", which would not help here.
+    errors.TooLarge: (413, Code.INVALID_ARGUMENT),
+    errors.LimitReached: (429, Code.RESOURCE_EXHAUSTED),
+    errors.SandboxUnreachable: (502, Code.UNAVAILABLE),
+    errors.Unavailable: (503, Code.UNAVAILABLE),
+    errors.DiskFull: (507, Code.RESOURCE_EXHAUSTED),
+}
+_ERROR_CODES: dict[type[errors.SandlotError], str] = {
+    errors.IdempotencyMismatch: "idempotency_request_mismatch",
+    errors.Unsupported: "unsupported",
+}
+
+
+def _translate(error: errors.SandlotError) -> tuple[int, Code]:
+    return next(_TRANSLATIONS[kind] for kind in type(error).__mro__ if kind in _TRANSLATIONS)
+
+
+def printable(text: str) -> str:
+    """Guests' file names, and callers' JSON, can hold surrogates, which UTF-8 cannot carry."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def rest_error(status: int, message: str, **extra: str) -> JSONResponse:
+    return JSONResponse({"code": status, "message": printable(message), **extra}, status)
+
+
+def to_rest(error: errors.SandlotError, **extra: str) -> JSONResponse:
+    if error_code := _ERROR_CODES.get(type(error)):
+        extra["error_code"] = error_code
+    return rest_error(_translate(error)[0], str(error), **extra)
+
+
+def to_connect(error: errors.SandlotError) -> ConnectError:
+    return ConnectError(_translate(error)[1], printable(str(error)))
+
+
+def to_connect_response(error: errors.SandlotError) -> JSONResponse:
+    """For an RPC that is refused before it begins."""
+    status, code = _translate(error)
+    return JSONResponse({"code": code.value, "message": printable(str(error))}, status)

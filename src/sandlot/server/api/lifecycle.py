@@ -1,0 +1,148 @@
+"""Routes that create, find, prolong and kill sandboxes, in both of E2B's generations."""
+
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote
+
+from fastapi import FastAPI, Header, Query, Request, Response
+from pydantic import AwareDatetime
+
+from sandlot.server.api import models
+from sandlot.server.errors import InvalidArgument
+from sandlot.server.model import SandboxQuery, State
+from sandlot.server.sandboxes.fleet import Fleet, NewSandbox
+from sandlot.server.sandboxes.sandbox import Sandbox
+from sandlot.server.teams.tokens import Tokens
+
+MAX_PAGE = 100
+_DEFAULT_TIMEOUT, _OLD_DEFAULT_TIMEOUT = 300, 15
+_LISTED_STATES = frozenset({"running", "paused"})
+_PAGE_TOKEN = re.compile(r"([0-9]{1,18})-([a-z0-9]{1,64})")
+
+IdempotencyKey = Annotated[str | None, Header(pattern=r"^[!-~]{1,255}$")]
+
+
+def team_of(request: Request) -> str:
+    team_id: str = request.scope["team_id"]
+    return team_id
+
+
+def add_routes(app: FastAPI, fleet: Fleet, tokens: Tokens, domain: str) -> None:
+    def opened(sandbox: Sandbox) -> dict[str, Any]:
+        return models.described(sandbox.record) | {
+            "envdAccessToken": sandbox.access_token,
+            "trafficAccessToken": tokens.derive("traffic", sandbox.id),
+            "domain": domain,
+        }
+
+    @app.post("/v2/sandboxes", status_code=201, response_model=models.Sandbox)
+    @app.post("/sandboxes", status_code=201, response_model=models.Sandbox, name="create_v1")
+    async def create(
+        request: Request, body: models.NewSandbox, idempotency_key: IdempotencyKey = None
+    ) -> dict[str, Any]:
+        is_v2 = request.scope["path"].startswith("/v2/")
+        default_timeout = _DEFAULT_TIMEOUT if is_v2 else _OLD_DEFAULT_TIMEOUT
+        wanted = NewSandbox(
+            template=body.templateID,
+            timeout=default_timeout if body.timeout is None else body.timeout,
+            cpus=body.cpuCount,
+            memory_mb=body.memoryMB,
+            env=body.envVars or {},
+            metadata=body.metadata or {},
+            allow_internet=body.allow_internet_access,
+        )
+        return opened(await fleet.create(team_of(request), wanted, idempotency_key))
+
+    @app.post("/v2/sandboxes/{sandbox_id}/connect", response_model=models.Sandbox)
+    @app.post("/sandboxes/{sandbox_id}/connect", response_model=models.Sandbox, name="connect_v1")
+    async def connect(
+        request: Request, sandbox_id: str, body: models.Connect | None = None
+    ) -> dict[str, Any]:
+        sandbox = await fleet.get(team_of(request), sandbox_id)
+        timeout = _DEFAULT_TIMEOUT if body is None or body.timeout is None else body.timeout
+        await fleet.set_timeout(sandbox, timeout, may_shorten=False)
+        return opened(sandbox)
+
+    @app.get("/sandboxes/{sandbox_id}", response_model=models.Detail)
+    async def get(request: Request, sandbox_id: str) -> dict[str, Any]:
+        sandbox = await fleet.get(team_of(request), sandbox_id)
+        return models.listed(sandbox.record) | {
+            "envdAccessToken": sandbox.access_token,
+            "domain": domain,
+            "allowInternetAccess": False,  # whatever was asked for, there is no network yet
+            "lifecycle": models.Lifecycle(),
+        }
+
+    @app.delete("/sandboxes/{sandbox_id}", status_code=204)
+    async def kill(request: Request, sandbox_id: str) -> None:
+        await fleet.kill(await fleet.get(team_of(request), sandbox_id))
+
+    @app.post("/sandboxes/{sandbox_id}/timeout", status_code=204)
+    async def set_timeout(request: Request, sandbox_id: str, body: models.Timeout) -> None:
+        sandbox = await fleet.get(team_of(request), sandbox_id)
+        await fleet.set_timeout(sandbox, body.timeout, may_shorten=True)
+
+    @app.post("/sandboxes/{sandbox_id}/refreshes", status_code=204)
+    async def refresh(
+        request: Request, sandbox_id: str, body: models.Refresh | None = None
+    ) -> None:
+        sandbox = await fleet.get(team_of(request), sandbox_id)
+        await fleet.set_timeout(sandbox, (body or models.Refresh()).duration, may_shorten=False)
+
+    @app.get("/sandboxes", response_model=list[models.Listed])
+    async def list_running(request: Request, metadata: str = "") -> list[dict[str, Any]]:
+        query = SandboxQuery(
+            team_of(request), frozenset({State.RUNNING}), _metadata_filter(metadata)
+        )
+        return [models.listed(record) for record in await fleet.search(query)]
+
+    @app.get("/v2/sandboxes", response_model=list[models.Listed])
+    async def list_page(
+        request: Request,
+        response: Response,
+        metadata: str = "",
+        state: Annotated[list[str] | None, Query()] = None,
+        order: Literal["asc", "desc"] = "desc",
+        template: str | None = None,
+        started_after: Annotated[AwareDatetime | None, Query(alias="startedAfter")] = None,
+        limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = MAX_PAGE,
+        next_token: Annotated[str, Query(alias="nextToken")] = "",
+    ) -> list[dict[str, Any]]:
+        query = SandboxQuery(
+            team_of(request),
+            _state_filter(state or []),
+            _metadata_filter(metadata),
+            template=template or None,
+            started_after=None if started_after is None else models.from_datetime(started_after),
+            ascending=order == "asc",
+            after=_position(next_token),
+            limit=limit + 1,
+        )
+        records = await fleet.search(query)
+        if len(records) > limit:
+            del records[limit:]
+            response.headers["X-Next-Token"] = f"{records[-1].started_at}-{records[-1].id}"
+        return [models.listed(record) for record in records]
+
+
+def _state_filter(values: list[str]) -> frozenset[str]:
+    states = frozenset(state for value in values for state in value.split(",") if state)
+    if states - _LISTED_STATES:
+        raise InvalidArgument("state must be running, paused or both")
+    return states or _LISTED_STATES
+
+
+def _metadata_filter(text: str) -> dict[str, str]:
+    """The SDKs escape each key and value, then build a query from them, then escape that."""
+    pairs = [piece.partition("=") for piece in text.split("&") if piece]
+    if not all(equals for _, equals, _ in pairs):
+        raise InvalidArgument("metadata must have the form key=value&key=value")
+    return {unquote(unquote(key)): unquote(unquote(value)) for key, _, value in pairs}
+
+
+def _position(token: str) -> tuple[int, str] | None:
+    if not token:
+        return None
+    if match := _PAGE_TOKEN.fullmatch(token):
+        return int(match[1]), match[2]
+    raise InvalidArgument("nextToken is not one that this server gave out")

@@ -1,0 +1,200 @@
+"""The control plane's JSON, under E2B's names."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from sandlot.server.api.envd import VERSION as ENVD_VERSION
+from sandlot.server.errors import Unsupported
+from sandlot.server.model import MIB, SECOND, SandboxRecord, Size
+from sandlot.server.sandboxes.metrics import Sample
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_PAUSE = "pause is not available yet"
+_WHY_REFUSED = {
+    "autoPause": _PAUSE,
+    "autoResume": _PAUSE,
+    "pausedRetentionSeconds": _PAUSE,
+    "network": "sandboxes have no network yet",
+    "volumeMounts": "volumes are not available yet",
+    "mcp": "Sandlot has no MCP gateway",
+    "iam": "Sandlot does not mint workload identity tokens",
+}
+
+Level = Literal["debug", "info", "warn", "error"]
+
+
+def to_datetime(time: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=time)
+
+
+def from_datetime(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def _asks_for_something(value: Any) -> bool:
+    return bool(value) and value != {"enabled": False}
+
+
+class _Request(BaseModel):
+    """A field that Sandlot does not act on is accepted only when it is null, false or empty."""
+
+    model_config = ConfigDict(strict=True, extra="allow")
+
+    @model_validator(mode="after")
+    def _refuse_the_rest(self) -> Self:
+        for name, value in (self.model_extra or {}).items():
+            if _asks_for_something(value):
+                reason = _WHY_REFUSED.get(name, "Sandlot does not know this option")
+                raise Unsupported(f"{name[:100]} cannot be honoured: {reason}")
+        return self
+
+
+class NewSandbox(_Request):
+    templateID: str = Field(min_length=1, max_length=256)
+    timeout: int | None = None
+    cpuCount: int | None = None
+    memoryMB: int | None = None
+    envVars: dict[str, str] | None = None
+    metadata: dict[str, str] | None = None
+    secure: bool | None = Field(None, description="Every sandbox is secured, whatever this says.")
+    # Older clients send these two as true unless they are told otherwise.
+    allow_internet_access: bool | None = None
+    autoPauseMemory: Literal[True] | None = None
+
+
+class Connect(_Request):
+    timeout: int | None = None
+    memory: bool | None = Field(None, description="Applies only when a sandbox is resumed.")
+    cpuCount: int | None = Field(None, description="Applies only when a sandbox is resumed.")
+    memoryMB: int | None = Field(None, description="Applies only when a sandbox is resumed.")
+
+
+class Timeout(_Request):
+    timeout: int
+
+
+class Refresh(_Request):
+    duration: int = 15
+
+
+class _Described(BaseModel):
+    sandboxID: str
+    templateID: str
+    alias: str
+    clientID: str
+    envdVersion: str
+    cpuCount: int
+    memoryMB: int
+
+
+def described(record: SandboxRecord) -> dict[str, Any]:
+    return {
+        "sandboxID": record.id,
+        "templateID": record.build.template_id,
+        "alias": record.build.template_name,
+        "clientID": record.node,
+        "envdVersion": ENVD_VERSION,
+        "cpuCount": record.size.cpus,
+        "memoryMB": record.size.memory_mb,
+    }
+
+
+class Sandbox(_Described):
+    envdAccessToken: str
+    trafficAccessToken: str
+    domain: str
+
+
+class Listed(_Described):
+    state: Literal["running"]
+    startedAt: datetime
+    endAt: datetime
+    diskSizeMB: int
+    metadata: dict[str, str]
+    volumeMounts: list[dict[str, str]]
+    pausedRetentionSeconds: int | None
+    expiresAt: datetime | None
+
+
+def listed(record: SandboxRecord) -> dict[str, Any]:
+    return described(record) | {
+        "state": record.state.value,
+        "startedAt": to_datetime(record.started_at),
+        "endAt": to_datetime(record.end_at),
+        "diskSizeMB": record.disk_mb,
+        "metadata": record.metadata,
+        "volumeMounts": [],
+        "pausedRetentionSeconds": None,
+        "expiresAt": None,
+    }
+
+
+class Lifecycle(BaseModel):
+    onTimeout: Literal["kill"] = "kill"
+    autoResume: bool = False
+
+
+class Detail(Listed):
+    envdAccessToken: str
+    domain: str
+    allowInternetAccess: bool
+    lifecycle: Lifecycle
+
+
+class Metric(BaseModel):
+    timestamp: datetime
+    timestampUnix: int
+    cpuCount: int
+    cpuUsedPct: float
+    memUsed: int
+    memTotal: int
+    memCache: int
+    diskUsed: int
+    diskTotal: int
+
+    @classmethod
+    def of(cls, sample: Sample, size: Size) -> Self:
+        return cls(
+            timestamp=to_datetime(sample.time),
+            timestampUnix=sample.time // SECOND,
+            cpuCount=size.cpus,
+            cpuUsedPct=round(sample.cpu_percent, 2),
+            memUsed=sample.memory_used,
+            memTotal=size.memory_mb * MIB,
+            memCache=sample.memory_cache,
+            diskUsed=sample.disk_used,
+            diskTotal=sample.disk_total,
+        )
+
+
+class LatestMetrics(BaseModel):
+    sandboxes: dict[str, Metric]
+
+
+class LogEntry(BaseModel):
+    timestamp: datetime
+    level: str
+    message: str
+    fields: dict[str, str]
+
+
+class LogLine(BaseModel):
+    timestamp: datetime
+    line: str = Field(description="A JSON object with level, logger and message.")
+
+
+class Logs(BaseModel):
+    logs: list[LogLine]
+    logEntries: list[LogEntry]
+
+
+class LogsV2(BaseModel):
+    logs: list[LogEntry]
+
+
+class Error(BaseModel):
+    code: int
+    message: str
+    error_code: str | None = None

@@ -1,0 +1,92 @@
+"""Routes for a sandbox's metrics and logs."""
+
+import json
+from contextlib import suppress
+from typing import Annotated, Literal, get_args
+
+from fastapi import FastAPI, Query, Request
+
+from sandlot.server.api import models
+from sandlot.server.api.lifecycle import MAX_PAGE, team_of
+from sandlot.server.errors import InvalidArgument, NotFound, SandboxGone
+from sandlot.server.model import SECOND, LogEntry
+from sandlot.server.sandboxes.fleet import Fleet
+from sandlot.server.store.logs import MAX_ENTRIES
+
+_LEVELS = get_args(models.Level)
+_LOGGER = "sandlot"
+
+Time = Annotated[int | None, Query(ge=0)]
+Limit = Annotated[int, Query(ge=0, le=MAX_ENTRIES)]
+
+
+def add_routes(app: FastAPI, fleet: Fleet) -> None:
+    @app.get("/sandboxes/metrics")
+    async def latest_metrics(request: Request, sandbox_ids: str) -> models.LatestMetrics:
+        """Those that are not running are left out."""
+        if len(ids := set(sandbox_ids.split(","))) > MAX_PAGE:
+            raise InvalidArgument(f"sandbox_ids can name at most {MAX_PAGE} sandboxes")
+        found = {}
+        for sandbox_id in ids:
+            with suppress(NotFound, SandboxGone):
+                sandbox = await fleet.get(team_of(request), sandbox_id)
+                sample = (await sandbox.measured()).latest()
+                found[sandbox_id] = models.Metric.of(sample, sandbox.record.size)
+        return models.LatestMetrics(sandboxes=found)
+
+    @app.get("/sandboxes/{sandbox_id}/metrics")
+    async def metrics(
+        request: Request, sandbox_id: str, start: Time = None, end: Time = None
+    ) -> list[models.Metric]:
+        """`start` and `end` are Unix seconds, both included."""
+        sandbox = await fleet.get(team_of(request), sandbox_id)
+        return [
+            models.Metric.of(sample, sandbox.record.size)
+            for sample in (await sandbox.measured()).samples()
+            if (start or 0) <= sample.time // SECOND
+            and (end is None or sample.time // SECOND <= end)
+        ]
+
+    @app.get("/sandboxes/{sandbox_id}/logs")
+    async def logs_v1(
+        request: Request, sandbox_id: str, start: Time = None, limit: Limit = MAX_ENTRIES
+    ) -> models.Logs:
+        """`start` is in Unix milliseconds."""
+        entries = await fleet.logs(team_of(request), sandbox_id)
+        entries = [entry for entry in entries if entry.time // 1000 >= (start or 0)][:limit]
+        return models.Logs(logs=[*map(_line, entries)], logEntries=[*map(_entry, entries)])
+
+    @app.get("/v2/sandboxes/{sandbox_id}/logs")
+    async def logs(
+        request: Request,
+        sandbox_id: str,
+        cursor: Time = None,
+        limit: Limit = MAX_ENTRIES,
+        direction: Literal["forward", "backward"] = "forward",
+        level: models.Level = "debug",
+        search: Annotated[str, Query(max_length=256)] = "",
+    ) -> models.LogsV2:
+        """`cursor` is in Unix milliseconds."""
+        sign = 1 if direction == "forward" else -1
+        entries = [
+            entry
+            for entry in (await fleet.logs(team_of(request), sandbox_id))[::sign]
+            if (cursor is None or sign * (entry.time // 1000 - cursor) >= 0)
+            and _LEVELS.index(entry.level) >= _LEVELS.index(level)
+            and search in entry.message
+        ]
+        return models.LogsV2(logs=[*map(_entry, entries[:limit])])
+
+
+def _entry(entry: LogEntry) -> models.LogEntry:
+    return models.LogEntry(
+        timestamp=models.to_datetime(entry.time),
+        level=entry.level,
+        message=entry.message,
+        fields={"logger": _LOGGER},
+    )
+
+
+def _line(entry: LogEntry) -> models.LogLine:
+    line = json.dumps({"level": entry.level, "logger": _LOGGER, "message": entry.message})
+    return models.LogLine(timestamp=models.to_datetime(entry.time), line=line)

@@ -1,0 +1,188 @@
+"""What the two Connect services share: headers, codecs, limits and error translation."""
+
+import base64
+import math
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, cast
+
+from connectrpc.code import Code
+from connectrpc.codec import Codec, proto_binary_codec, proto_json_codec
+from connectrpc.errors import ConnectError
+from connectrpc.server import ConnectASGIApplication
+from protobuf import Oneof
+from starlette.types import Message, Receive, Scope, Send
+
+from sandlot.server.api.errors import to_connect
+from sandlot.server.errors import InvalidArgument, NotFound, SandlotError
+from sandlot.server.sandboxes.pacing import Pace
+from sandlot.server.sandboxes.sandbox import Sandbox
+
+MAX_MESSAGE_BYTES = 16 << 20
+_DEFAULT_KEEPALIVE = 90
+_UNARY_TYPES = (b"application/json", b"application/proto")
+_STREAM_TYPES = (b"application/connect+json", b"application/connect+proto")
+_ENVELOPE = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """What a request's headers say."""
+
+    sandbox: Sandbox
+    user: str | None
+    timeout_ms: int | None
+    keepalive: int
+
+    def pace(self) -> Pace:
+        timeout = math.inf if self.timeout_ms is None else self.timeout_ms / 1000
+        return Pace(self.keepalive, time.monotonic() + timeout)
+
+
+current: ContextVar[Call] = ContextVar("call")
+# mypy cannot match a field's name against the union of literals that a message asks for.
+oneof: Callable[[str, object], Any] = Oneof
+
+
+async def serve(
+    service: ConnectASGIApplication[Any],
+    sandbox: Sandbox,
+    scope: Scope,
+    receive: Receive,
+    send: Send,
+) -> None:
+    headers = dict(scope["headers"])
+    content_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
+    if content_type in _STREAM_TYPES:
+        receive = _whole_frames(receive)
+    elif content_type not in _UNARY_TYPES:
+        allowed = b", ".join(_UNARY_TYPES + _STREAM_TYPES).decode()
+        raise InvalidArgument(f"Content-Type must be one of {allowed}")
+    for name in (b"content-encoding", b"connect-content-encoding"):
+        if headers.get(name, b"identity") != b"identity":
+            raise InvalidArgument("RPC messages cannot be compressed")
+    current.set(
+        Call(
+            sandbox,
+            _user(headers.get(b"authorization")),
+            _number(headers, "Connect-Timeout-Ms"),
+            _number(headers, "Keepalive-Ping-Interval") or _DEFAULT_KEEPALIVE,
+        )
+    )
+
+    async def send_with_reasons(message: Message) -> None:
+        """connectrpc answers these with an empty body."""
+        if message.get("status") in (404, 405, 415) and not _is_json(message):
+            route = f"{scope['method']} {scope['path'][:200]}"
+            if message["status"] == 415:
+                raise InvalidArgument(f"{route} does not take {content_type.decode()}")
+            raise NotFound(f"there is no RPC {route}")
+        await send(message)
+
+    # It needs no other header, and fails on one that is not UTF-8.
+    trimmed = {**scope, "headers": [(b"content-type", content_type)]}
+    await service(cast(Any, trimmed), cast(Any, receive), cast(Any, send_with_reasons))
+
+
+def _is_json(start: Message) -> bool:
+    return (b"content-type", b"application/json") in start["headers"]
+
+
+def _user(authorization: bytes | None) -> str | None:
+    scheme, _, credentials = (authorization or b"").partition(b" ")
+    if scheme.lower() != b"basic":
+        return None
+    try:
+        return base64.b64decode(credentials, validate=True).decode().partition(":")[0] or None
+    except ValueError:
+        raise InvalidArgument("Authorization must be Basic, with a user's name in base64") from None
+
+
+def _number(headers: dict[bytes, bytes], name: str) -> int | None:
+    value = headers.get(name.lower().encode())
+    if value is None:
+        return None
+    if not value.isdigit() or len(value) > 10:
+        raise InvalidArgument(f"{name} must be a whole number of at most 10 digits")
+    return int(value) or None
+
+
+def _whole_frames(receive: Receive) -> Receive:
+    """connectrpc passes over a last frame that is cut short, and over unknown flags."""
+    envelope, remaining, frames = b"", 0, 0
+
+    async def checked() -> Message:
+        nonlocal envelope, remaining, frames
+        message = await receive()
+        rest = memoryview(message["body"])
+        while rest:
+            if remaining:
+                rest, remaining = rest[remaining:], max(0, remaining - len(rest))
+                continue
+            envelope, rest = (
+                envelope + rest[: _ENVELOPE - len(envelope)],
+                rest[_ENVELOPE - len(envelope) :],
+            )
+            if len(envelope) == _ENVELOPE:
+                flags, remaining = envelope[0], int.from_bytes(envelope[1:])
+                if flags or remaining > MAX_MESSAGE_BYTES:
+                    raise ConnectError(
+                        Code.INVALID_ARGUMENT,
+                        "a frame is a zero byte, a 4-byte length of at most "
+                        f"{MAX_MESSAGE_BYTES >> 20} MiB, and a message",
+                    )
+                envelope, frames = b"", frames + 1
+        if not message["more_body"] and (envelope or remaining or not frames):
+            raise ConnectError(Code.INVALID_ARGUMENT, "the request ends without a whole frame")
+        return message
+
+    return checked
+
+
+class _Codec:
+    """connectrpc would report a message that does not parse as the server's own failure."""
+
+    def __init__(self, codec: Codec[Any, Any]) -> None:
+        self.name = codec.name
+        self.encode = codec.encode
+        self._decode = codec.decode
+
+    def decode(self, data: bytes | bytearray, message_class: type[Any]) -> Any:
+        try:
+            return self._decode(data, message_class)
+        except Exception as error:
+            problem = ascii(str(error)[:200])
+            raise ConnectError(Code.INVALID_ARGUMENT, f"malformed message: {problem}") from error
+
+
+class _TranslateErrors:
+    async def intercept_unary(
+        self, call_next: Callable[[Any, Any], Awaitable[Any]], request: Any, ctx: Any
+    ) -> Any:
+        try:
+            return await call_next(request, ctx)
+        except SandlotError as error:
+            raise to_connect(error) from error
+
+    intercept_client_stream = intercept_unary
+
+    async def intercept_server_stream(
+        self, call_next: Callable[[Any, Any], AsyncGenerator[Any]], request: Any, ctx: Any
+    ) -> AsyncIterator[Any]:
+        try:
+            async with aclosing(call_next(request, ctx)) as responses:
+                async for response in responses:
+                    yield response
+        except SandlotError as error:
+            raise to_connect(error) from error
+
+
+OPTIONS: dict[str, Any] = {
+    "codecs": [_Codec(proto_json_codec()), _Codec(proto_binary_codec())],
+    "compressions": [],
+    "interceptors": [_TranslateErrors()],
+    "read_max_bytes": MAX_MESSAGE_BYTES,
+}

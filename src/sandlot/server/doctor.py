@@ -1,0 +1,157 @@
+"""Tries each host feature that the server needs."""
+
+import asyncio
+import os
+import platform
+import re
+import resource
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from sandlot._local import SetupError
+from sandlot.server import programs
+from sandlot.server.agent import binary
+from sandlot.server.errors import SandlotError
+from sandlot.server.folder import DataFolder
+from sandlot.server.model import MIB, Size
+from sandlot.server.runtime import MachineSpec, probes
+from sandlot.server.runtime.container import ContainerRuntime
+from sandlot.server.sandboxes.pool import greet
+from sandlot.server.settings import MIN_MEMORY_MB, Settings
+
+_OLDEST_KERNEL = (5, 19)  # the first whose overlayfs takes idmapped layers
+_MACHINES = ("x86_64", "aarch64")
+_ENOUGH_INOTIFY_INSTANCES = 1024
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Literal["ok", "warn", "fail"]
+    subject: str
+    detail: str
+    fix: str = ""
+
+
+def require_basics() -> None:
+    """The checks that cost nothing, for every start of the server."""
+    for check in (_root, _kernel, _programs):
+        check()
+
+
+def examine(settings: Settings) -> Iterator[Finding]:
+    """Works in a folder of its own, so it is safe beside a running server."""
+    basics = [_try("root", _root), _try("kernel", _kernel), _try("programs", _programs)]
+    yield from basics
+    if any(finding.verdict == "fail" for finding in basics):
+        return
+    os.umask(0o022)
+    # On the data folder's own filesystem, since not every kind can back a loop device.
+    near = next(path for path in (settings.data_dir, *settings.data_dir.parents) if path.is_dir())
+    with tempfile.TemporaryDirectory(prefix="sandlot-doctor-", dir=near) as work:
+        folder = DataFolder(Path(work))
+        agent, layer = folder.scratch / "agent", folder.scratch / "layer"
+        with folder.lock():
+            features = {
+                "compiler": lambda: _compile(agent),
+                "cgroups": lambda: probes.cgroups(settings.cgroup_parent),
+                "user namespaces": probes.user_namespaces,
+                "loop devices and ext4": lambda: probes.ext4(folder),
+                "erofs": lambda: probes.erofs(layer),
+            }
+            healthy = True
+            for subject, check in features.items():
+                yield (finding := _try(subject, check))
+                healthy &= finding.verdict == "ok"
+            if healthy:
+                yield _try("sandbox", lambda: asyncio.run(_sandbox(settings, folder, agent, layer)))
+    yield from _headroom(settings, near)
+
+
+def _try(subject: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding("ok", subject, check())
+    except SetupError as error:
+        return Finding("fail", subject, str(error), error.hint)
+
+
+def _root() -> str:
+    if os.geteuid() != 0:
+        raise SetupError("the server must run as root", "Run the same command with sudo.")
+    return "yes"
+
+
+def _kernel() -> str:
+    release, machine = platform.release(), platform.machine()
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_KERNEL:
+        raise SetupError(f"Linux {release} is too old", "Upgrade to Linux 5.19 or later.")
+    if machine not in _MACHINES:
+        raise SetupError(f"{machine} is not supported", f"Use {' or '.join(_MACHINES)}.")
+    return f"Linux {release}"
+
+
+def _programs() -> str:
+    if missing := [name for name in programs.PACKAGES if not programs.installed(name)]:
+        packages = " ".join(dict.fromkeys(programs.PACKAGES[name] for name in missing))
+        raise SetupError(
+            f"not installed: {', '.join(missing)}", f"Run: sudo apt-get install {packages}"
+        )
+    return ", ".join(programs.PACKAGES)
+
+
+def _compile(agent: Path) -> str:
+    binary.compile_to(agent)
+    return "built the agent"
+
+
+async def _sandbox(settings: Settings, folder: DataFolder, agent: Path, layer: Path) -> str:
+    spec = MachineSpec(
+        "doctor", (layer,), agent, Size(1, MIN_MEMORY_MB), 64, settings.max_processes
+    )
+    try:
+        with closing(ContainerRuntime(folder, settings.cgroup_parent)) as runtime:
+            machine = await runtime.start(spec)
+            try:
+                await greet(machine)
+            finally:
+                await machine.destroy()
+    except SandlotError as error:
+        raise SetupError(
+            str(error),
+            "Check that `modprobe overlay` works and that runc is 1.1 or later. Inside a "
+            "container, the server needs --privileged.",
+        ) from error
+    return "started one with runc, reached its agent and removed it"
+
+
+def _headroom(settings: Settings, near: Path) -> Iterator[Finding]:
+    def judge(subject: str, value: int, enough: int, unit: str, fix: str) -> Finding:
+        if value >= enough:
+            return Finding("ok", subject, f"{value} {unit}")
+        return Finding("warn", subject, f"only {value} {unit}", fix)
+
+    yield judge(
+        "disk",
+        shutil.disk_usage(near).free // MIB,
+        2 * settings.min_free_disk_mb,
+        f"MiB free in {near}",
+        f"Creates are refused below {settings.min_free_disk_mb} MiB. Free some, or move the data.",
+    )
+    yield judge(
+        "open files",
+        resource.getrlimit(resource.RLIMIT_NOFILE)[1],
+        4 * settings.max_sandboxes,
+        "allowed",
+        "Each sandbox and each call needs some. Raise the hard limit (ulimit -Hn, or LimitNOFILE).",
+    )
+    yield judge(
+        "inotify",
+        int(Path("/proc/sys/user/max_inotify_instances").read_text()),
+        _ENOUGH_INOTIFY_INSTANCES,
+        "instances for all sandboxes",
+        f"Run: sudo sysctl fs.inotify.max_user_instances={_ENOUGH_INOTIFY_INSTANCES}",
+    )

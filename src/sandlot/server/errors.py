@@ -1,0 +1,74 @@
+"""Why a request fails. `api.errors` gives each its HTTP status and Connect code."""
+
+
+class SandlotError(Exception):
+    """The message is shown to the caller."""
+
+
+class InvalidArgument(SandlotError):
+    pass
+
+
+class Unsupported(SandlotError):
+    """A part of E2B's API that Sandlot does not provide."""
+
+
+class TooLarge(SandlotError):
+    pass
+
+
+class Unauthenticated(SandlotError):
+    pass
+
+
+class PermissionDenied(SandlotError):
+    pass
+
+
+class NotFound(SandlotError):
+    pass
+
+
+class AlreadyExists(SandlotError):
+    pass
+
+
+class IdempotencyMismatch(SandlotError):
+    """An idempotency key was used again for a different request."""
+
+
+class WrongState(SandlotError):
+    """The request is well formed, but its subject cannot do that now."""
+
+
+class LimitReached(SandlotError):
+    """Trying again may work once something else has ended."""
+
+
+class DiskFull(SandlotError):
+    pass
+
+
+class DeadlineExceeded(SandlotError):
+    pass
+
+
+class DataLost(SandlotError):
+    """A listener fell further behind than the log that it was reading."""
+
+
+class SandboxUnreachable(SandlotError):
+    pass
+
+
+class SandboxGone(SandboxUnreachable):
+    def __init__(self, sandbox_id: str, reason: str | None) -> None:
+        # E2B's clients, and programs written for them, match on these words.
+        super().__init__(
+            f"sandbox {sandbox_id} was not found: the sandbox was killed or reached its end of life"
+            + (f" ({reason})" if reason else "")
+        )
+
+
+class Unavailable(SandlotError):
+    """The host failed the server."""

@@ -1,0 +1,86 @@
+"""The data folder: what is where in it, and the lock that gives it to one server."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sandlot._local import KEY_FILE, URL_FILE, SetupError
+
+_LOCK = "sandlot.lock"
+
+
+class DataFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.url = root / URL_FILE
+        self.api_key = root / KEY_FILE
+        self.database = root / "state" / "sandlot.db"
+        self.master_key = root / "state" / "master-key"
+        self.layers = root / "layers"
+        self.agents = root / "agents"
+        self.sandboxes = root / "sandboxes"
+        self.cache = root / "cache"  # can be made again
+        self.scratch = root / "scratch"  # emptied at each start
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Makes the folder if need be, and clears what an interrupted server left half made."""
+        private = (self.database.parent, self.layers, self.agents, self.sandboxes, self.cache)
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            self._refuse_foreign(*private, self.scratch)
+            lock = os.open(self.root / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise SetupError(
+                f"cannot use {self.root} as the data folder: {error.strerror}"
+            ) from error
+        try:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise SetupError(
+                    f"another server is using the data folder {self.root}",
+                    "Stop it, or give this one another --data-dir.",
+                ) from error
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            for folder in (*private, self.scratch):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            yield
+        finally:
+            os.close(lock)
+
+    def _refuse_foreign(self, *folders: Path) -> None:
+        """The server deletes what it does not recognise in these, so they must be its own."""
+        if (self.root / _LOCK).exists() or self.database.exists():
+            return
+        for folder in folders:
+            if folder.exists():
+                raise SetupError(
+                    f"{self.root} is not a Sandlot data folder, and already holds {folder.name}/",
+                    "Give --data-dir an empty or new folder.",
+                )
+
+    def write(self, path: Path, content: bytes, mode: int = 0o600) -> None:
+        """Replaces a file whole, and durably."""
+        draft = self.scratch / path.name
+        draft.write_bytes(content)
+        draft.chmod(mode)
+        publish(draft, path)
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Renames a finished file into place, so that a crash leaves all of it or none."""
+    _fsync(draft)
+    draft.replace(path)
+    _fsync(path.parent)
+
+
+def _fsync(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

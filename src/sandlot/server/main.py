@@ -1,0 +1,157 @@
+"""Puts the server together, and runs it until it is told to stop."""
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+
+import uvicorn
+import uvloop
+
+from sandlot._local import SetupError
+from sandlot.server import doctor
+from sandlot.server.agent import binary
+from sandlot.server.api.app import App
+from sandlot.server.api.connection import Connection
+from sandlot.server.blobs import Blobs
+from sandlot.server.folder import DataFolder
+from sandlot.server.model import Build
+from sandlot.server.runtime.container import ContainerRuntime
+from sandlot.server.sandboxes.capacity import Capacity
+from sandlot.server.sandboxes.disk_guard import DiskGuard
+from sandlot.server.sandboxes.fleet import NODE, Fleet
+from sandlot.server.sandboxes.pool import Pool
+from sandlot.server.sandboxes.reconciler import Reconciler
+from sandlot.server.settings import Settings
+from sandlot.server.store import Store, builds, sandboxes
+from sandlot.server.teams.keys import Keys
+from sandlot.server.teams.tokens import Tokens
+from sandlot.server.templates import Templates, base
+
+# Longer than the clients' 300 s, so that they never reuse a connection just as it is closed.
+_IDLE_SECONDS = 620
+
+log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("sandlot").setLevel(logging.INFO)
+    doctor.require_basics()
+    os.umask(0o022)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    folder = DataFolder(settings.data_dir)
+    with ExitStack() as stack:
+        stack.enter_context(folder.lock())
+        listener = stack.enter_context(_bind(settings.host, settings.port))
+        runtime = stack.enter_context(closing(ContainerRuntime(folder, settings.cgroup_parent)))
+        store = stack.enter_context(closing(Store(folder.database)))
+        keys, tokens = Keys(folder, store), Tokens(folder)
+
+        layers, agents = Blobs(folder.layers), Blobs(folder.agents)
+        agent = binary.install(folder, agents, settings.agent_binary)
+        agents.keep_only({agent, *(each.agent for each in store.run_now(sandboxes.unended, NODE))})
+        templates = Templates(_builds(settings, folder, store, layers))
+        store.checkpoint()
+
+        pool = Pool(settings, runtime, layers, agents, agent)
+        capacity = Capacity(settings, runtime.cpus)
+        fleet = Fleet(settings, store, templates, tokens, pool, capacity)
+        reconciler = Reconciler(
+            fleet, store, runtime, capacity, DiskGuard(settings.min_free_disk_mb)
+        )
+        url = _url(listener)
+        server = _HttpServer(App(fleet, keys, tokens, f"localhost:{listener.getsockname()[1]}"))
+
+        async def run() -> None:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, server.stop)
+            await reconciler.recover()
+            duties = asyncio.create_task(reconciler.run())
+            warming = asyncio.create_task(
+                pool.keep_warm(templates.resolve(base.NAME), lambda: not capacity.shortage())
+            )
+            try:
+                listener.listen(server.config.backlog)
+                _announce(folder, url)
+                gc.freeze()  # what start-up made is never garbage, and need not be scanned again
+                await server.serve([listener])
+            finally:
+                duties.cancel()
+                pool.close()
+                await asyncio.gather(warming, fleet.close())
+            log.info("stopped, leaving %d sandboxes running", len(fleet.sandboxes))
+
+        uvloop.run(run())
+
+
+class _HttpServer(uvicorn.Server):
+    def __init__(self, app: App) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app,
+                http=Connection,
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                access_log=False,  # a signed URL is a credential
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=_IDLE_SECONDS,
+                timeout_graceful_shutdown=10,
+            )
+        )
+
+    def stop(self) -> None:
+        self.should_exit = True
+
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """uvicorn would raise the signal again as it ends, before the pool has been removed."""
+        return nullcontext()
+
+
+def _builds(settings: Settings, folder: DataFolder, store: Store, layers: Blobs) -> list[Build]:
+    known = list(store.run_now(builds.load).values())
+    layers.keep_only({layer for build in known for layer in build.layers})
+    if not any(build.template_name == base.NAME for build in known):
+        known.append(base.build(folder, layers, settings.debian_mirror))
+        store.run_now(builds.add_template, known[-1])
+    return known
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """Early, so that a port in use is reported before the base template is built."""
+    with ExitStack() as undo:
+        try:
+            family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+            listener = undo.enter_context(socket.socket(family))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            # Transfers have no deadline, so this is what ends one whose client has vanished.
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 120)
+            listener.bind(address)
+        except (OSError, UnicodeError) as error:
+            raise SetupError(
+                f"cannot listen on {host}, port {port}: {error}", "Choose another --host or --port."
+            ) from error
+        undo.pop_all()
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _announce(folder: DataFolder, url: str) -> None:
+    line = f"{url}\n".encode()
+    if not folder.url.exists() or folder.url.read_bytes() != line:  # the disk may be full
+        folder.write(folder.url, line, mode=0o644)
+    log.info("serving at %s", url)

@@ -1,0 +1,78 @@
+"""The values that cross layers. Times are microseconds since the epoch."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+MIB = 1 << 20
+SECOND = 1_000_000
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    cpus: int
+    memory_mb: int
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    """One version of a template: all that a sandbox starts from."""
+
+    id: str
+    template_id: str
+    template_name: str
+    layers: tuple[str, ...]  # digests, lowest first
+    env: Mapping[str, str]
+    user: str
+    workdir: str | None
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    ENDING = "ending"  # its end is decided, and its host resources may remain
+    ENDED = "ended"
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxRecord:
+    id: str
+    team_id: str
+    node: str
+    generation: int
+    state: State
+    build: Build
+    agent: str  # digest of the agent's binary
+    size: Size
+    disk_mb: int
+    started_at: int
+    end_at: int
+    env: Mapping[str, str] = field(repr=False)
+    metadata: Mapping[str, str]
+    allow_internet: bool | None
+    idempotency_key: str | None
+    request_digest: str | None
+    end_reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxQuery:
+    team_id: str
+    states: frozenset[str]
+    metadata: Mapping[str, str]
+    template: str | None = None
+    started_after: int | None = None
+    ascending: bool = False
+    after: tuple[int, str] | None = None  # start time and id of the last one on the previous page
+    limit: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LogEntry:
+    time: int
+    level: str
+    message: str

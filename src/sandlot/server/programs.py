@@ -1,0 +1,41 @@
+"""The host's programs that the server runs."""
+
+import os
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+from sandlot._local import SetupError
+
+# Each program's Debian and Ubuntu packages.
+PACKAGES = {
+    "runc": "runc",
+    "mkfs.ext4": "e2fsprogs",
+    "mkfs.erofs": "erofs-utils",
+    "mmdebstrap": "mmdebstrap debian-archive-keyring",
+    "cc": "gcc libc6-dev",
+    "nsenter": "util-linux",
+    "setpriv": "util-linux",
+    "unshare": "util-linux",
+}
+
+
+def installed(name: str) -> str | None:
+    return shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin")
+
+
+@cache
+def find(name: str) -> str:
+    if path := installed(name):
+        return path
+    raise SetupError(f"{name} is not installed", f"Run: sudo apt-get install {PACKAGES[name]}")
+
+
+def run(name: str, *arguments: str | Path, hint: str = "") -> None:
+    result = subprocess.run(
+        [find(name), *arguments], stdin=subprocess.DEVNULL, capture_output=True, check=False
+    )
+    if result.returncode != 0:
+        output = (result.stderr or result.stdout).decode(errors="replace").strip()[-2000:]
+        raise SetupError(f"{name} failed: {output}", hint)

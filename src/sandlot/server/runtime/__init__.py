@@ -1,0 +1,72 @@
+"""What isolates a sandbox. Nothing outside this package sees a pid, namespace or mount."""
+
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from sandlot.server.model import Size
+
+
+@dataclass(frozen=True, slots=True)
+class MachineSpec:
+    name: str  # of all its host resources
+    layers: tuple[Path, ...]  # EROFS images, lowest first
+    agent: Path
+    size: Size
+    disk_mb: int
+    max_processes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Sizes are in bytes."""
+
+    cpu_ns: int
+    memory_used: int
+    memory_cache: int
+    disk_used: int
+    disk_total: int
+
+
+class Machine(Protocol):
+    """The host's side of one run of a sandbox. It outlives the server that started it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def alive(self) -> bool: ...
+
+    async def dial_agent(self) -> socket.socket:
+        """A new non-blocking connection. Raises OSError if the agent is not there."""
+
+    async def resize(self, size: Size) -> None: ...
+
+    async def freeze(self) -> None: ...
+
+    async def thaw(self) -> None: ...
+
+    def usage(self) -> Usage:
+        """Blocks briefly. Raises OSError once the machine has died."""
+
+    def host_disk_bytes(self) -> int:
+        """What its disk takes up on the host. Blocks briefly."""
+
+    async def wait(self) -> str:
+        """Waits for the machine to die, and says why it did."""
+
+    async def destroy(self) -> None:
+        """Removes all that is left of it. May be called again if it fails."""
+
+
+class Runtime(Protocol):
+    @property
+    def cpus(self) -> int:
+        """The most that one machine can have."""
+
+    async def start(self, spec: MachineSpec) -> Machine:
+        """Leaves nothing behind if it fails. Must not be cancelled."""
+
+    async def recover(self) -> list[Machine]:
+        """Every machine that an earlier server left: alive, dead or half made."""

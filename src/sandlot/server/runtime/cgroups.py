@@ -1,0 +1,246 @@
+"""Control groups, on v1, hybrid and v2 hosts."""
+
+import errno
+import os
+import signal
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from sandlot._local import SetupError
+from sandlot.server.model import MIB, Size
+from sandlot.server.runtime.descriptors import closing, read, write
+
+UNIFIED = ""  # the v2 hierarchy, as /proc/self/cgroup names it
+_V1_CONTROLLERS = ("cpu", "cpuacct", "memory", "pids", "freezer", "devices")
+_V2_CONTROLLERS = ("cpu", "memory", "pids")
+_CPU_PERIOD_US = 100_000
+_REMOVAL_SECONDS = 60
+
+
+def _counters(path: str) -> dict[str, int]:
+    words = read(path).split()
+    return dict(zip(words[::2], map(int, words[1::2]), strict=True))
+
+
+class Cgroup(ABC):
+    """One sandbox's group: its folder in each hierarchy, by controller."""
+
+    def __init__(self, folders: Mapping[str, str]) -> None:
+        self.folders = folders
+
+    @abstractmethod
+    def _folder(self, controller: str) -> str: ...
+
+    @abstractmethod
+    def views(self) -> dict[str, str]:
+        """What the guest sees, read-only: paths under its /sys/fs/cgroup, and their folders."""
+
+    @abstractmethod
+    def limit(self, size: Size) -> None: ...
+
+    @abstractmethod
+    def set_frozen(self, frozen: bool) -> None: ...
+
+    @abstractmethod
+    def cpu_ns(self) -> int: ...
+
+    @abstractmethod
+    def memory(self) -> tuple[int, int]:
+        """Bytes in use, and bytes of cache that could be dropped."""
+
+    @abstractmethod
+    def memory_limit(self) -> int: ...
+
+    @abstractmethod
+    def oom_kills(self) -> int: ...
+
+    @abstractmethod
+    def reached_memory_limit(self) -> bool: ...
+
+    def limit_processes(self, count: int) -> None:
+        write(f"{self._folder('pids')}/pids.max", count)
+
+    def pids(self) -> list[int]:
+        try:
+            return list(map(int, Path(self._folder("pids"), "cgroup.procs").read_text().split()))
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENODEV):
+                return []
+            raise
+
+    def remove(self) -> None:
+        """Kills whatever is still inside. Blocks until it has gone."""
+        deadline = time.monotonic() + _REMOVAL_SECONDS
+        for folder in set(self.folders.values()):
+            while not _try_rmdir(folder):
+                if time.monotonic() > deadline:
+                    raise TimeoutError(errno.EBUSY, f"processes in {folder} will not die")
+                _kill_members(Path(folder, "cgroup.procs"))
+                time.sleep(0.005)
+
+
+def _try_rmdir(folder: str | Path) -> bool:
+    try:
+        Path(folder).rmdir()
+    except OSError as error:
+        if error.errno == errno.EBUSY:
+            return False
+        if error.errno != errno.ENOENT:
+            raise
+    return True
+
+
+def _kill_members(procs: Path) -> None:
+    for pid in procs.read_text().split():
+        with suppress(ProcessLookupError), closing(os.pidfd_open(int(pid))) as process:
+            if pid in procs.read_text().split():  # the number was not reused before it was opened
+                signal.pidfd_send_signal(process, signal.SIGKILL)
+
+
+class _V1(Cgroup):
+    def _folder(self, controller: str) -> str:
+        return self.folders[controller]
+
+    def views(self) -> dict[str, str]:
+        return {name: self.folders[name] for name in ("cpu", "memory", "pids")}
+
+    def limit(self, size: Size) -> None:
+        memory = f"{self.folders['memory']}/memory"
+        files = [f"{memory}.limit_in_bytes"]
+        if Path(f"{memory}.memsw.limit_in_bytes").exists():
+            # Memory plus swap may never be below memory, not even between the two writes.
+            growing = size.memory_mb * MIB > self.memory_limit()
+            files.insert(0 if growing else 1, f"{memory}.memsw.limit_in_bytes")
+        for file in files:
+            write(file, size.memory_mb * MIB)
+        write(f"{self.folders['cpu']}/cpu.cfs_quota_us", size.cpus * _CPU_PERIOD_US)
+
+    def set_frozen(self, frozen: bool) -> None:
+        write(f"{self.folders['freezer']}/freezer.state", "FROZEN" if frozen else "THAWED")
+
+    def cpu_ns(self) -> int:
+        return int(read(f"{self.folders['cpuacct']}/cpuacct.usage"))
+
+    def memory(self) -> tuple[int, int]:
+        stat = _counters(f"{self.folders['memory']}/memory.stat")
+        cache = max(0, stat["cache"] - stat["shmem"])
+        return max(0, int(read(f"{self.folders['memory']}/memory.usage_in_bytes")) - cache), cache
+
+    def memory_limit(self) -> int:
+        return int(read(f"{self.folders['memory']}/memory.limit_in_bytes"))
+
+    def oom_kills(self) -> int:
+        return _counters(f"{self.folders['memory']}/memory.oom_control")["oom_kill"]
+
+    def reached_memory_limit(self) -> bool:
+        peak = int(read(f"{self.folders['memory']}/memory.max_usage_in_bytes"))
+        return peak >= self.memory_limit() - MIB
+
+
+class _V2(Cgroup):
+    def _folder(self, controller: str) -> str:
+        return self.folders[UNIFIED]
+
+    def _file(self, name: str) -> str:
+        return f"{self.folders[UNIFIED]}/{name}"
+
+    def views(self) -> dict[str, str]:
+        return {".": self.folders[UNIFIED]}
+
+    def limit(self, size: Size) -> None:
+        write(self._file("memory.max"), size.memory_mb * MIB)
+        with suppress(FileNotFoundError):  # a kernel without swap
+            write(self._file("memory.swap.max"), 0)
+        write(self._file("cpu.max"), f"{size.cpus * _CPU_PERIOD_US} {_CPU_PERIOD_US}")
+
+    def set_frozen(self, frozen: bool) -> None:
+        write(self._file("cgroup.freeze"), int(frozen))
+
+    def cpu_ns(self) -> int:
+        return _counters(self._file("cpu.stat"))["usage_usec"] * 1000
+
+    def memory(self) -> tuple[int, int]:
+        stat = _counters(self._file("memory.stat"))
+        cache = max(0, stat["file"] - stat["shmem"])
+        return max(0, int(read(self._file("memory.current"))) - cache), cache
+
+    def memory_limit(self) -> int:
+        return int(read(self._file("memory.max")))
+
+    def oom_kills(self) -> int:
+        return _counters(self._file("memory.events"))["oom_kill"]
+
+    def reached_memory_limit(self) -> bool:
+        return _counters(self._file("memory.events"))["oom"] > 0
+
+
+def cgroup_at(folders: Mapping[str, str]) -> Cgroup:
+    return (_V1 if "memory" in folders else _V2)(folders)
+
+
+class CgroupParent:
+    """The group above one server's sandboxes. It also keeps them from starving the server of CPU.
+
+    On v1 it is beneath the server's own group. On v2 a group that holds processes cannot have
+    children with limits, so it is beneath the root. `beneath` overrides both.
+    """
+
+    def __init__(self, name: str, beneath: str | None) -> None:
+        mounts = _mounted_hierarchies()
+        self.version = 1 if "memory" in mounts else 2
+        self._require_controllers(mounts, beneath)
+        if self.version == 2:
+            mounts = {UNIFIED: mounts[UNIFIED]}
+            beneath = beneath or ""
+        # runc takes a relative path to be beneath its own group, in each v1 hierarchy.
+        self.oci_path = name if beneath is None else f"{beneath}/{name}"
+
+        self._folders: dict[str, str] = {}
+        for line in read("/proc/self/cgroup").splitlines():
+            _, controllers, own = line.split(":", 2)
+            for controller in set(controllers.split(",")) & mounts.keys():
+                root, mountpoint = mounts[controller]
+                above = os.path.relpath(own, root) if beneath is None else beneath.lstrip("/")
+                self._folders[controller] = str(Path(mountpoint, above, name))
+
+    def _require_controllers(self, mounts: dict[str, tuple[str, str]], beneath: str | None) -> None:
+        if self.version == 1:
+            missing = set(_V1_CONTROLLERS) - mounts.keys()
+        elif UNIFIED in mounts:
+            folder = mounts[UNIFIED][1] + (beneath or "")
+            if not Path(folder).is_dir():
+                raise SetupError(f"cgroup_parent names {folder}, which does not exist")
+            missing = set(_V2_CONTROLLERS) - set(read(f"{folder}/cgroup.controllers").split())
+        else:
+            raise SetupError("no cgroups are mounted", "Run: mount -t cgroup2 none /sys/fs/cgroup")
+        if missing:
+            raise SetupError(
+                f"these cgroup controllers are not available: {', '.join(sorted(missing))}",
+                "Boot with cgroup_enable=memory, or delegate them to the group in cgroup_parent.",
+            )
+
+    def child(self, name: str) -> Cgroup:
+        return cgroup_at({key: f"{folder}/{name}" for key, folder in self._folders.items()})
+
+    def folders(self) -> set[str]:
+        return set(self._folders.values())
+
+
+def remove_if_empty(folders: set[str]) -> None:
+    for folder in folders:
+        _try_rmdir(folder)
+
+
+def _mounted_hierarchies() -> dict[str, tuple[str, str]]:
+    """Each controller's mount: the group that is its root, and where it is."""
+    mounts: dict[str, tuple[str, str]] = {}
+    for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
+        fields = line.split(" ")
+        kind, _, options = fields[fields.index("-") + 1 :]
+        if kind in ("cgroup", "cgroup2") and fields[4].startswith("/sys/fs/cgroup"):
+            for controller in [UNIFIED] if kind == "cgroup2" else options.split(","):
+                mounts[controller] = (fields[3], fields[4])
+    return mounts

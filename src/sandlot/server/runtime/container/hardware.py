@@ -1,0 +1,100 @@
+"""The hardware that a guest sees: its own CPUs and memory, in place of the host's.
+
+/sys is made up too. The real one names the host's devices and every other sandbox's disk.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from functools import cache
+from pathlib import Path
+
+from sandlot.server.model import MIB
+from sandlot.server.runtime import linux
+from sandlot.server.runtime.descriptors import closing, read
+
+MOUNTS = ("sys", "proc/cpuinfo", "proc/meminfo")
+_CPU = "sys/devices/system/cpu"
+
+
+class CpuSpread:
+    """Spreads sandboxes over the host's CPUs. `nproc` and most runtimes count a process's CPUs."""
+
+    def __init__(self) -> None:
+        self._users = Counter(dict.fromkeys(sorted(os.sched_getaffinity(0)), 0))
+
+    def __len__(self) -> int:
+        return len(self._users)
+
+    def take(self, count: int) -> list[int]:
+        cpus = sorted(sorted(self._users, key=self._users.__getitem__)[:count])
+        self.adopt(cpus)
+        return cpus
+
+    def adopt(self, cpus: Collection[int]) -> None:
+        self._users.update(cpu for cpu in cpus if cpu in self._users)
+
+    def give_back(self, cpus: Collection[int]) -> None:
+        self._users.subtract(cpu for cpu in cpus if cpu in self._users)
+
+
+def lay_out(bundle: Path, cgroup_views: Collection[str]) -> None:
+    """Makes the files that MOUNTS names. `show_size` fills them in."""
+    for folder in ("proc", _CPU, *(f"sys/fs/cgroup/{view}" for view in cgroup_views)):
+        (bundle / folder).mkdir(parents=True)
+    for name in ("possible", "present", "kernel_max"):
+        (bundle / _CPU / name).write_text(read(f"/{_CPU}/{name}"))
+    for path in (f"{_CPU}/online", "proc/cpuinfo", "proc/meminfo"):
+        (bundle / path).touch(0o644)
+
+
+def show_size(root: int, cpus: Collection[int], memory_mb: int) -> None:
+    _rewrite(root, f"{_CPU}/online", ",".join(map(str, cpus)) + "\n")
+    _rewrite(root, "proc/cpuinfo", "".join(_host_cpuinfo().get(cpu, "") for cpu in cpus))
+    show_memory(root, memory_mb * MIB, 0, 0)
+    # No kill can free what is in /dev/shm, so it must never be able to take all the memory.
+    with _open(root, "dev/shm", os.O_PATH) as shm, closing(linux.fspick(shm)) as tmpfs:
+        linux.fsconfig(tmpfs, linux.FSCONFIG_SET_STRING, "size", f"{memory_mb // 2}m")
+        linux.fsconfig(tmpfs, linux.FSCONFIG_SET_STRING, "nr_inodes", str(memory_mb * 64))
+        linux.fsconfig(tmpfs, linux.FSCONFIG_CMD_RECONFIGURE)
+
+
+def show_memory(root: int, total: int, used: int, cached: int) -> None:
+    rows = {
+        "MemTotal": total,
+        "MemFree": max(0, total - used - cached),
+        "MemAvailable": max(0, total - used),
+        "Buffers": 0,
+        "Cached": cached,
+        "SwapCached": 0,
+        "Active": used,
+        "Inactive": cached,
+        "SwapTotal": 0,
+        "SwapFree": 0,
+        "Shmem": 0,
+        "Slab": 0,
+        "SReclaimable": 0,
+    }
+    # Fixed widths: a reader that meets a rewrite still finds every line whole.
+    lines = (f"{name + ':':<16}{size // 1024:>12} kB\n" for name, size in rows.items())
+    _rewrite(root, "proc/meminfo", "".join(lines))
+
+
+@cache
+def _host_cpuinfo() -> dict[int, str]:
+    sections = Path("/proc/cpuinfo").read_text().split("\n\n")
+    return {
+        int(text.split()[2]): f"{text}\n\n" for text in sections if text.startswith("processor")
+    }
+
+
+def _open(root: int, path: str, flags: int) -> AbstractContextManager[int]:
+    resolve = linux.RESOLVE_IN_ROOT | linux.RESOLVE_NO_SYMLINKS
+    return closing(linux.openat2(root, path, flags, resolve))
+
+
+def _rewrite(root: int, path: str, text: str) -> None:
+    """Every step of `path` is a mount point or a folder of the host's, so no guest can swap it."""
+    with _open(root, path, os.O_WRONLY | os.O_NONBLOCK) as fd:
+        os.ftruncate(fd, os.write(fd, text.encode()))

@@ -1,0 +1,209 @@
+"""One container, from the server's side."""
+
+import asyncio
+import errno
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandlot.server.model import Size
+from sandlot.server.runtime import Usage, linux
+from sandlot.server.runtime.cgroups import Cgroup, cgroup_at, remove_if_empty
+from sandlot.server.runtime.container import hardware
+from sandlot.server.runtime.descriptors import closing, readable
+
+_AGENT_SOCKET = "\0sandlot-agent"
+_RECORD = "machine.json"
+_EXIT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Host:
+    """What all of one server's containers share."""
+
+    boot_id: str
+    net_namespace: int
+    cpus: hardware.CpuSpread
+    cgroup_parents: set[str]
+
+
+class Container:
+    """Everything about it on disk is in one folder, which is made first and removed last."""
+
+    def __init__(self, host: Host, folder: Path, cgroup: Cgroup | None) -> None:
+        self.folder = folder
+        self.disk = folder / "disk.ext4"
+        self.pid_file = folder / "pid"
+        self.pid = 0
+        self.pidfd = -1
+        self._host = host
+        self._cgroup = cgroup
+        self._cpus: list[int] = []
+        self._size: Size | None = None
+        self._usage: Usage | None = None
+        self._oom_kills_survived = 0
+        self._rebooted = False
+        self._exit: asyncio.Task[None] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def cgroup(self) -> Cgroup:
+        if self._cgroup is None:
+            raise ProcessLookupError(errno.ESRCH, "the container is not running")
+        return self._cgroup
+
+    def record(self) -> None:
+        """Comes before any other effect, so that a later server can find them all."""
+        self.folder.mkdir(mode=0o700)
+        record = {"boot": self._host.boot_id, "folder": _identity(self.folder)}
+        (self.folder / _RECORD).write_text(json.dumps(record | {"cgroup": self.cgroup.folders}))
+
+    @classmethod
+    def recover(cls, host: Host, folder: Path) -> "Container":
+        container = cls(host, folder, None)
+        try:
+            record = json.loads((folder / _RECORD).read_text())
+        except (OSError, ValueError):
+            return container  # nothing else had been made yet, or all else is gone
+        container._rebooted = record["boot"] != host.boot_id
+        # A copy of the data folder must not lay claim to the original's processes.
+        if not container._rebooted and record["folder"] == _identity(folder):
+            container._cgroup = cgroup_at(record["cgroup"])
+            with suppress(OSError, ValueError):
+                container.find_process()
+                container._cpus = sorted(os.sched_getaffinity(container.pid))
+                host.cpus.adopt(container._cpus)
+        return container
+
+    def find_process(self) -> None:
+        pid = int(self.pid_file.read_text())
+        with closing(os.pidfd_open(pid)) as pidfd:
+            if pid not in self.cgroup.pids():
+                raise ProcessLookupError(errno.ESRCH, "the agent has exited")
+            self.pid, self.pidfd = pid, os.dup(pidfd)
+
+    @property
+    def alive(self) -> bool:
+        if self.pidfd < 0:
+            return False
+        poll = select.poll()
+        poll.register(self.pidfd, select.POLLIN)
+        return not poll.poll(0)
+
+    async def dial_agent(self) -> socket.socket:
+        # The name is abstract, so it belongs to the net namespace in which the socket is made.
+        linux.setns(self.pidfd, linux.CLONE_NEWNET)
+        try:
+            connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        finally:
+            linux.setns(self._host.net_namespace, linux.CLONE_NEWNET)
+        try:
+            while (error := connection.connect_ex(_AGENT_SOCKET)) == errno.EAGAIN:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)  # a full backlog cannot be polled for
+            if error:
+                raise OSError(error, os.strerror(error))
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _root(self) -> AbstractContextManager[int]:
+        root = os.open(f"/proc/{self.pid}/root", os.O_PATH | os.O_DIRECTORY)
+        if not self.alive:  # the pid may be another process's by now
+            os.close(root)
+            raise ProcessLookupError(errno.ESRCH, "the agent has exited")
+        return closing(root)
+
+    async def resize(self, size: Size) -> None:
+        if size != self._size:
+            self.place(size)
+            await asyncio.to_thread(self.apply_size, size)
+
+    def place(self, size: Size) -> None:
+        self._host.cpus.give_back(self._cpus)
+        self._cpus = self._host.cpus.take(size.cpus)
+
+    def apply_size(self, size: Size) -> None:
+        """Commands inherit the agent's CPUs; those that are running keep theirs."""
+        self.cgroup.limit(size)
+        with self._root() as root:
+            os.sched_setaffinity(self.pid, self._cpus)
+            hardware.show_size(root, self._cpus, size.memory_mb)
+        self._size = size
+
+    async def freeze(self) -> None:
+        await asyncio.to_thread(self.cgroup.set_frozen, True)
+
+    async def thaw(self) -> None:
+        await asyncio.to_thread(self.cgroup.set_frozen, False)
+
+    def usage(self) -> Usage:
+        """Also brings the guest's /proc/meminfo up to date."""
+        cpu_ns = self.cgroup.cpu_ns()
+        if self._usage is None or self._usage.cpu_ns != cpu_ns:  # idle guests change nothing
+            used, cache = self.cgroup.memory()
+            oom_kills = self.cgroup.oom_kills()
+            with self._root() as root:
+                self._oom_kills_survived = oom_kills
+                disk = os.fstatvfs(root)
+                hardware.show_memory(root, self.cgroup.memory_limit(), used, cache)
+            disk_used = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+            self._usage = Usage(cpu_ns, used, cache, disk_used, disk.f_blocks * disk.f_frsize)
+        return self._usage
+
+    def host_disk_bytes(self) -> int:
+        return self.disk.stat().st_blocks * 512
+
+    async def _exited(self) -> None:
+        if self.pidfd >= 0:
+            self._exit = self._exit or asyncio.create_task(readable(self.pidfd))
+            await asyncio.shield(self._exit)
+
+    async def wait(self) -> str:
+        await self._exited()
+        if self._rebooted:
+            return "the host restarted"
+        with suppress(OSError):
+            if self.cgroup.oom_kills() > self._oom_kills_survived:
+                if self.cgroup.reached_memory_limit():
+                    return "it ran out of memory that ending its commands could not free"
+                return "the host ran out of memory and killed it"
+        return "it was killed on the host, from outside Sandlot"
+
+    async def destroy(self) -> None:
+        if self.pidfd >= 0:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+        with suppress(OSError):
+            await self.thaw()  # on cgroup v1 a frozen process cannot die
+        # PID 1 exits last, and only once the disk is unmounted.
+        await asyncio.wait_for(self._exited(), _EXIT_SECONDS)
+        await asyncio.to_thread(self._remove)
+        self._host.cpus.give_back(self._cpus)
+        self._cpus = []
+        if self.pidfd >= 0:
+            pidfd, self.pidfd = self.pidfd, -1
+            os.close(pidfd)
+
+    def _remove(self) -> None:
+        """What `runc delete` does, in a tenth of the time, and for half-made containers too."""
+        if self._cgroup:
+            self._cgroup.remove()
+            parents = {str(Path(folder).parent) for folder in self._cgroup.folders.values()}
+            remove_if_empty(parents - self._host.cgroup_parents)  # an earlier server's
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.folder)
+
+
+def _identity(folder: Path) -> list[int]:
+    status = folder.stat()
+    return [status.st_dev, status.st_ino]

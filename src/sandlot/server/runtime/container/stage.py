@@ -1,0 +1,124 @@
+"""The mount namespace in which root filesystems are put together.
+
+The host's own mount table is never touched. Layers are mounted once in the stage, a namespace that
+only the server holds, and each start works in a short-lived copy of it. So a crash leaks no mount,
+and runc does not slow down as sandboxes accumulate.
+"""
+
+import os
+import shutil
+import subprocess
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from sandlot.server import programs
+from sandlot.server.runtime import linux, loop
+from sandlot.server.runtime.descriptors import closing, opened, write
+from sandlot.server.runtime.disks import FIRST_HOST_ID, ID_COUNT
+
+# An empty folder on the host. Unlike the data folder, the guest's root may always pass through it.
+_STAGE = Path("/run/sandlot/stage")
+BUNDLE = _STAGE / "bundle"
+RUNC = _STAGE / "runc"
+
+
+class Stage:
+    """Its methods move the calling thread between namespaces, so use threads of their own."""
+
+    def __init__(self) -> None:
+        self._preparing = threading.Lock()
+        with ExitStack() as held:
+            self._host = held.enter_context(opened("/proc/self/ns/mnt"))
+            self._guest_ids = held.enter_context(closing(_guest_user_namespace()))
+            _STAGE.mkdir(parents=True, exist_ok=True)
+            with self._inside(self._host):
+                linux.unshare(linux.CLONE_NEWNS)
+                linux.mount(None, Path("/"), None, linux.MS_REC | linux.MS_SLAVE)
+                linux.mount("tmpfs", _STAGE, "tmpfs", options="mode=755")
+                BUNDLE.mkdir()
+                # Given a read-only binary, runc does not make itself one at every start.
+                RUNC.touch()
+                _bind(Path(programs.find("runc")), RUNC, linux.MOUNT_ATTR_RDONLY)
+                self._stage = held.enter_context(opened("/proc/thread-self/ns/mnt"))
+            self._held = held.pop_all()
+
+    def close(self) -> None:
+        self._held.close()
+
+    @contextmanager
+    def _inside(self, namespace: int) -> Iterator[None]:
+        linux.unshare(linux.CLONE_FS)
+        linux.setns(namespace, linux.CLONE_NEWNS)
+        try:
+            yield
+        finally:
+            linux.setns(self._host, linux.CLONE_NEWNS)
+
+    @contextmanager
+    def bundle(self, layers: Sequence[Path], agent: Path, disk: Path) -> Iterator[Path]:
+        """Within the block this thread sees BUNDLE, with `rootfs` mounted. Yields the agent."""
+        with self._inside(self._stage):
+            with self._preparing:
+                lowers = [self._layer(image) for image in layers]
+                staged_agent = self._agent(agent)
+            linux.unshare(linux.CLONE_NEWNS)
+            linux.mount("tmpfs", BUNDLE, "tmpfs", options="mode=755")
+            own, rootfs = BUNDLE / "disk", BUNDLE / "rootfs"
+            own.mkdir()
+            rootfs.mkdir()
+            with loop.attach(disk) as device:
+                # With `discard`, what the guest deletes is given back to the host.
+                linux.mount(device, own, "ext4", options="noinit_itable,discard,errors=remount-ro")
+            # Without redirect_dir, renaming a template's folder gives EXDEV. Without index and
+            # nfs_export, hard links break on copy-up and inotify watches cannot be checkpointed.
+            options = (
+                f"lowerdir={':'.join(map(str, reversed(lowers)))},upperdir={own}/upper,"
+                f"workdir={own}/work,index=on,nfs_export=on,redirect_dir=on,metacopy=off"
+            )
+            linux.mount("overlay", rootfs, "overlay", linux.MS_NODEV, options)
+            yield staged_agent
+
+    def _layer(self, image: Path) -> Path:
+        target = _STAGE / f"layer-{image.name[:16]}"
+        if not target.is_mount():
+            target.mkdir(exist_ok=True)
+            with loop.attach_shared(image) as device:
+                linux.mount(device, target, "erofs", linux.MS_RDONLY)
+            try:
+                tree = linux.open_tree(target, linux.OPEN_TREE_CLONE)
+            finally:
+                linux.umount2(target, linux.MNT_DETACH)
+            with closing(tree):
+                linux.mount_setattr(tree, linux.MOUNT_ATTR_IDMAP, self._guest_ids)
+                linux.move_mount(tree, target)
+        return target
+
+    def _agent(self, binary: Path) -> Path:
+        """A copy, since a bind mount shows the guest the path of its source."""
+        target = _STAGE / f"agent-{binary.name[:16]}"
+        if not target.exists():
+            draft = shutil.copyfile(binary, _STAGE / "draft")
+            draft.chmod(0o755)
+            draft.rename(target)
+        return target
+
+
+def _bind(source: Path, target: Path, attributes: int) -> None:
+    with closing(linux.open_tree(source, linux.OPEN_TREE_CLONE)) as tree:
+        linux.mount_setattr(tree, attributes)
+        linux.move_mount(tree, target)
+
+
+def _guest_user_namespace() -> int:
+    """A namespace with the guests' id mapping. Only a process without threads can make one."""
+    command = [programs.find("unshare"), "--user", "/bin/sh", "-c", "echo; read done"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as holder:
+        assert holder.stdout is not None
+        if complaint := holder.stdout.readline().strip():
+            raise OSError(f"cannot make a user namespace: {complaint.decode(errors='replace')}")
+        for name in ("uid_map", "gid_map"):
+            write(f"/proc/{holder.pid}/{name}", f"0 {FIRST_HOST_ID} {ID_COUNT}")
+        return os.open(f"/proc/{holder.pid}/ns/user", os.O_RDONLY)

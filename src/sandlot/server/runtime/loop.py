@@ -1,0 +1,76 @@
+"""Loop devices. Each clears itself once it is neither open nor mounted, so none can leak."""
+
+import errno
+import fcntl
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from sandlot.server.runtime import linux
+from sandlot.server.runtime.descriptors import closing, opened, read
+
+BLOCK_SIZE = 4096
+_ATTEMPTS = 100
+_choosing = threading.Lock()
+
+
+def _open_device(name: str, flags: int) -> int:
+    if not Path("/dev", name).exists():  # a /dev that is not devtmpfs, as in a container
+        major, minor = map(int, read(f"/sys/block/{name}/dev").split(":"))
+        with suppress(FileExistsError):
+            os.mknod(f"/dev/{name}", stat.S_IFBLK | 0o600, os.makedev(major, minor))
+    return os.open(f"/dev/{name}", flags)
+
+
+def _configure(backing: int, access: int) -> tuple[int, str]:
+    # Direct I/O, or each block would be cached twice, once at nobody's expense.
+    flags = linux.LO_FLAGS_AUTOCLEAR | linux.LO_FLAGS_DIRECT_IO
+    if access == os.O_RDONLY:
+        flags |= linux.LO_FLAGS_READ_ONLY
+    with _choosing, opened("/dev/loop-control", os.O_RDWR) as control:
+        for _ in range(_ATTEMPTS):
+            name = f"loop{fcntl.ioctl(control, linux.LOOP_CTL_GET_FREE)}"
+            with ExitStack() as undo:
+                try:
+                    device = undo.enter_context(closing(_open_device(name, access)))
+                    linux.loop_configure(device, backing, BLOCK_SIZE, flags)
+                except OSError as error:
+                    if error.errno in (errno.EBUSY, errno.ENXIO):  # another program got it first
+                        continue
+                    raise
+                return os.dup(device), f"/dev/{name}"
+    raise OSError(errno.EBUSY, "no loop device stayed free long enough to be used")
+
+
+@contextmanager
+def attach(image: Path, access: int = os.O_RDWR) -> Iterator[str]:
+    """Yields the device's path. Mount it before leaving the block."""
+    with opened(image, access) as backing:
+        device, path = _configure(backing, access)
+    with closing(device):
+        yield path
+
+
+@contextmanager
+def attach_shared(image: Path) -> Iterator[str]:
+    """Read-only. Reuses the device of older sandboxes, so that all share one page cache."""
+    status = image.stat()
+    for entry in Path("/sys/block").glob("loop*/loop/backing_file"):
+        name = entry.parts[3]
+        with ExitStack() as held:
+            try:
+                if not read(str(entry)).rstrip("\n").endswith(image.name):
+                    continue
+                device = held.enter_context(closing(_open_device(name, os.O_RDONLY)))
+                backing_device, inode, flags = linux.loop_get_status64(device)
+            except OSError:
+                continue  # cleared meanwhile
+            same_file = (backing_device, inode) == (status.st_dev, status.st_ino)
+            if same_file and flags & linux.LO_FLAGS_READ_ONLY:
+                yield f"/dev/{name}"
+                return
+    with attach(image, os.O_RDONLY) as path:
+        yield path

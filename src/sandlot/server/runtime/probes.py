@@ -1,0 +1,62 @@
+"""Real trials of kernel features, for `sandlot doctor`. Each raises SetupError with a fix."""
+
+import os
+from pathlib import Path
+
+from sandlot._local import SetupError
+from sandlot.server import programs
+from sandlot.server.folder import DataFolder
+from sandlot.server.runtime import loop
+from sandlot.server.runtime.cgroups import CgroupParent, remove_if_empty
+from sandlot.server.runtime.disks import Disks
+
+
+def cgroups(beneath: str | None) -> str:
+    parent = CgroupParent(f"sandlot-doctor-{os.getpid()}", beneath)
+    try:
+        for folder in parent.folders():
+            Path(folder).mkdir()
+    except OSError as error:
+        raise SetupError(
+            f"cannot make {error.filename}: {error.strerror}",
+            "Mount /sys/fs/cgroup writable, or set cgroup_parent to a group that is.",
+        ) from error
+    finally:
+        remove_if_empty({folder for folder in parent.folders() if Path(folder).exists()})
+    return f"v{parent.version}"
+
+
+def user_namespaces() -> str:
+    programs.run(
+        "unshare", "--user", "true", hint="Run: sudo sysctl user.max_user_namespaces=65536"
+    )
+    return "made one"
+
+
+def ext4(folder: DataFolder) -> str:
+    disk = folder.scratch / "disk"
+    Disks(folder).create(disk, 64)
+    return _mount(disk, "ext4")
+
+
+def erofs(image: Path) -> str:
+    """Leaves an empty layer at `image`."""
+    empty = image.with_name("empty")
+    empty.mkdir()
+    programs.run("mkfs.erofs", "--quiet", image, empty)
+    return _mount(image, "erofs")
+
+
+def _mount(image: Path, kind: str) -> str:
+    target = image.with_name(f"{kind}-mount")
+    target.mkdir()
+    hint = f"Run: sudo modprobe {kind}. Ubuntu may keep it in linux-modules-extra-$(uname -r)."
+    try:
+        with loop.attach(image) as device:
+            programs.run("unshare", "--mount", "mount", "-r", "-t", kind, device, target, hint=hint)
+    except OSError as error:
+        raise SetupError(
+            f"cannot attach a loop device: {error}",
+            "Run: sudo modprobe loop. If that is not it, put --data-dir on ext4, XFS or Btrfs.",
+        ) from error
+    return "mounted an image"

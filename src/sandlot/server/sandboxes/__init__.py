@@ -1,0 +1,1 @@
+"""Sandboxes: their lives, and the commands and files in them."""

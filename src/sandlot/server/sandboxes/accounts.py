@@ -1,0 +1,73 @@
+"""A guest's users and groups, and the paths that depend on them."""
+
+import posixpath
+from dataclasses import dataclass
+
+from sandlot.server.errors import InvalidArgument, Unauthenticated
+
+MAX_PATH = 4095
+_MAX_ID = 2**32 - 2
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    name: str
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+    home: str
+
+    def resolve(self, path: str, workdir: str | None) -> str:
+        """As in E2B, a relative path starts at home; only an empty one means the workdir."""
+        if "\0" in path:
+            raise InvalidArgument("a path cannot contain a NUL character")
+        if path == "~" or path.startswith("~/"):
+            path = f".{path[1:]}"
+        elif path.startswith("~"):
+            raise InvalidArgument(f"cannot expand {path[:100]!r}: only ~ and ~/ are understood")
+        absolute = posixpath.normpath(posixpath.join("/", self.home, path or workdir or "."))
+        if len(absolute.encode()) > MAX_PATH:
+            raise InvalidArgument(f"a path cannot be longer than {MAX_PATH} bytes")
+        return "/" + absolute.lstrip("/")  # normpath keeps two leading slashes
+
+
+def _is_id(field: str) -> bool:
+    return field.isascii() and field.isdigit() and len(field) <= 10 and int(field) <= _MAX_ID
+
+
+def _rows(content: bytes) -> list[list[str]]:
+    return [line.split(":") for line in content.decode(errors="replace").split("\n")]
+
+
+class Accounts:
+    """Lines that make no sense are skipped, as libc skips them."""
+
+    def __init__(self, passwd: bytes, group: bytes) -> None:
+        self._users: dict[str, tuple[int, int, str]] = {}
+        self._user_names: dict[int, str] = {}
+        self._group_names: dict[int, str] = {}
+        self._memberships: dict[str, list[int]] = {}
+        for row in _rows(passwd):
+            if len(row) >= 6 and _is_id(row[2]) and _is_id(row[3]):
+                self._users.setdefault(row[0], (int(row[2]), int(row[3]), row[5] or "/"))
+                self._user_names.setdefault(int(row[2]), row[0])
+        # With root always known, a sandbox whose /etc/passwd is broken can be repaired.
+        self._users.setdefault("root", (0, 0, "/root"))
+        for row in _rows(group):
+            if len(row) >= 4 and _is_id(row[2]):
+                self._group_names.setdefault(int(row[2]), row[0])
+                for member in row[3].split(","):
+                    self._memberships.setdefault(member, []).append(int(row[2]))
+
+    def user(self, name: str) -> User:
+        if name not in self._users:
+            raise Unauthenticated(f"the sandbox has no user named {name[:100]!r}")
+        uid, gid, home = self._users[name]
+        groups = dict.fromkeys([gid, *self._memberships.get(name, ())])
+        return User(name, uid, gid, tuple(groups), home)
+
+    def user_name(self, uid: int) -> str:
+        return self._user_names.get(uid) or str(uid)
+
+    def group_name(self, gid: int) -> str:
+        return self._group_names.get(gid) or str(gid)

@@ -1,0 +1,71 @@
+"""Whether the host has room for another sandbox."""
+
+import os
+import shutil
+from pathlib import Path
+
+from sandlot.server.errors import InvalidArgument, LimitReached
+from sandlot.server.model import MIB, Size
+from sandlot.server.settings import MIN_MEMORY_MB, Settings
+
+
+def _available_memory_mb() -> int:
+    with Path("/proc/meminfo").open("rb", buffering=0) as file:
+        return int(file.read(256).partition(b"MemAvailable:")[2].split()[0]) // 1024
+
+
+class Capacity:
+    def __init__(self, settings: Settings, cpus: int) -> None:
+        self._settings = settings
+        self._cpus = cpus
+        self._memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB
+        self._budget_mb = int(self._memory_mb * settings.memory_overcommit)
+        self._count = 0
+        self._promised_mb = 0
+
+    def check_size(self, size: Size) -> None:
+        """Refuses what no amount of waiting would make room for."""
+        if not 1 <= size.cpus <= self._cpus:
+            raise InvalidArgument(f"cpuCount must be from 1 to {self._cpus} on this host")
+        most = min(self._memory_mb, self._budget_mb)
+        if not MIN_MEMORY_MB <= size.memory_mb <= most:
+            raise InvalidArgument(f"memoryMB must be from {MIN_MEMORY_MB} to {most} on this host")
+
+    def free_disk_mb(self) -> int:
+        return shutil.disk_usage(self._settings.data_dir).free // MIB
+
+    def shortage(self) -> str | None:
+        """What the host is really short of, whatever has been promised."""
+        if (free := self.free_disk_mb()) < self._settings.min_free_disk_mb:
+            floor = self._settings.min_free_disk_mb
+            return f"its disk has {free} MiB free, and min_free_disk_mb is {floor}"
+        if (free := _available_memory_mb()) < self._settings.min_free_memory_mb:
+            floor = self._settings.min_free_memory_mb
+            return f"it has {free} MiB of memory free, and min_free_memory_mb is {floor}"
+        return None
+
+    def admit(self, size: Size) -> None:
+        reason: str | None
+        if self._count >= self._settings.max_sandboxes:
+            reason = f"max_sandboxes is {self._settings.max_sandboxes}"
+        elif self._promised_mb + size.memory_mb > self._budget_mb:
+            reason = (
+                f"{self._promised_mb} of {self._budget_mb} MiB of memory is promised to sandboxes "
+                f"(memory_overcommit is {self._settings.memory_overcommit:g})"
+            )
+        else:
+            reason = self.shortage()
+        if reason:
+            # Harbor waits and tries again only on the words "maximum number of concurrent".
+            raise LimitReached(
+                f"this host has reached its maximum number of concurrent sandboxes: {reason}"
+            )
+        self.hold(size)
+
+    def hold(self, size: Size) -> None:
+        self._count += 1
+        self._promised_mb += size.memory_mb
+
+    def release(self, size: Size) -> None:
+        self._count -= 1
+        self._promised_mb -= size.memory_mb

@@ -1,0 +1,251 @@
+"""Commands, with E2B's meaning."""
+
+import errno
+import json
+import os
+import secrets
+import signal
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sandlot.server.agent import processes
+from sandlot.server.agent.processes import Cause, Exit, Input, Listener, Output, Selector
+from sandlot.server.agent.wire import AgentError, MalformedReply
+from sandlot.server.errors import (
+    DataLost,
+    DeadlineExceeded,
+    InvalidArgument,
+    LimitReached,
+    NotFound,
+    SandlotError,
+    WrongState,
+)
+from sandlot.server.sandboxes import inputs
+from sandlot.server.sandboxes.pacing import Pace
+from sandlot.server.sandboxes.sandbox import Sandbox
+
+_MAX_ARGUMENTS = 65536
+MAX_TAG = 1024
+_MAX_TERMINAL_SIDE = 65535
+_WRONG_INPUT = {
+    "no-stdin": "the command was started without stdin; start it with stdin enabled",
+    "no-pty": "the command has no terminal",
+    "is-pty": "the command has a terminal, not a stdin pipe; send it Ctrl-D (0x04) to end input",
+    "input": "the command's stdin is closed",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    """As the caller sent it."""
+
+    cmd: str
+    args: Sequence[str]
+    envs: Mapping[str, str]
+    cwd: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Terminal:
+    cols: int
+    rows: int
+
+    def __post_init__(self) -> None:
+        if max(self.cols, self.rows) > _MAX_TERMINAL_SIDE:
+            raise InvalidArgument(f"a terminal has at most {_MAX_TERMINAL_SIDE} columns and rows")
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    config: Config
+    user: str | None
+    tag: str
+    stdin: bool
+    terminal: Terminal | None
+    timeout_ms: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    pid: int
+    tag: str
+    config: Config
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    pid: int
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    exit_code: int  # -1 after a signal
+    status: str
+    error: str | None
+
+
+Event = Started | Output | Ended | None  # None is a keepalive
+
+
+async def start(sandbox: Sandbox, command: Command, pace: Pace) -> AsyncGenerator[Event]:
+    """The command runs on if the stream is dropped. Its timeout kills it, listener or not."""
+    launch = await _prepare(sandbox, command)
+    try:
+        async with processes.start(sandbox.agent, launch) as listener:
+            # Arguments often hold secrets, so they stay out of the log.
+            sandbox.log("info", f"process {listener.pid} started: {command.config.cmd[:200]}")
+            yield Started(listener.pid)
+            while not isinstance(event := await listener.next(pace.patience()), Exit):
+                yield event
+            ended = _conclude(sandbox, listener, event)
+            if Cause.TIMED_OUT in event.causes:
+                raise DeadlineExceeded("the command reached its timeout, and was killed")
+            yield ended
+    except AgentError as error:
+        raise _explain_start(error, launch) or _explain(error, launch.argv[0]) from error
+
+
+async def connect(sandbox: Sandbox, selector: Selector, pace: Pace) -> AsyncGenerator[Event]:
+    """Goes on from the last output that any listener was sent."""
+    with _explained(selector):
+        async with processes.attach(sandbox.agent, selector) as listener:
+            if listener.dropped:
+                lost = f"{listener.dropped} bytes of output were dropped while nobody listened"
+                sandbox.log("warn", f"process {listener.pid}: {lost}")
+            yield Started(listener.pid)
+            while not isinstance(event := await listener.next(pace.patience()), Exit):
+                yield event
+            yield _conclude(sandbox, listener, event)
+
+
+async def running(sandbox: Sandbox) -> list[Running]:
+    with _explained("list"):
+        found = await processes.running(sandbox.agent)
+    return [Running(pid, tag, _read_note(note)) for pid, tag, note in reversed(found)]
+
+
+async def send_signal(sandbox: Sandbox, selector: Selector, number: signal.Signals) -> None:
+    with _explained(selector):
+        await processes.signal(sandbox.agent, selector, number)
+
+
+async def send_input(sandbox: Sandbox, selector: Selector, kind: Input, data: bytes) -> None:
+    with _explained(selector):
+        await processes.feed(sandbox.agent, selector, kind, data)
+
+
+async def close_stdin(sandbox: Sandbox, selector: Selector) -> None:
+    with _explained(selector):
+        await processes.close_stdin(sandbox.agent, selector)
+
+
+async def resize(sandbox: Sandbox, selector: Selector, terminal: Terminal) -> None:
+    with _explained(selector):
+        await processes.resize(sandbox.agent, selector, terminal.cols, terminal.rows)
+
+
+async def _prepare(sandbox: Sandbox, command: Command) -> processes.Launch:
+    config = command.config
+    if not config.cmd:
+        raise InvalidArgument("the request names no program to run")
+    if len(config.args) > _MAX_ARGUMENTS:
+        raise InvalidArgument(f"a command can have at most {_MAX_ARGUMENTS} arguments")
+    argv = (config.cmd, *config.args)
+    for argument in argv:
+        inputs.check_text(argument, "the command, or one of its arguments,", inputs.MAX_STRING)
+    inputs.check_text(command.tag, "the tag", MAX_TAG)
+    inputs.check_variables(config.envs)
+
+    user = await sandbox.user(command.user)
+    env = {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
+    env |= {**sandbox.variables(), **config.envs}
+    env["SANDLOT_PATH"] = env["PATH"]  # for the template's profile to restore in a login shell
+    terminal = command.terminal or Terminal(0, 0)
+    return processes.Launch(
+        id=secrets.token_hex(12),
+        tag=command.tag,
+        note=json.dumps(
+            [config.cmd, config.args, config.envs, config.cwd], ensure_ascii=False
+        ).encode(),
+        timeout_ms=command.timeout_ms or 0,
+        uid=user.uid,
+        gid=user.gid,
+        groups=user.groups,
+        cwd=user.resolve(config.cwd or "", sandbox.record.build.workdir),
+        argv=argv,
+        envp=[f"{name}={value}" for name, value in env.items()],
+        input=Input.PTY if command.terminal else Input.PIPE if command.stdin else Input.NONE,
+        cols=terminal.cols,
+        rows=terminal.rows,
+    )
+
+
+def _read_note(note: bytes) -> Config:
+    try:
+        cmd, args, envs, cwd = json.loads(note)
+        "".join([cmd, *args, *envs.keys(), *envs.values(), cwd or ""]).encode()  # all are text
+        return Config(cmd, list(args), envs, cwd or None)
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise MalformedReply from None
+
+
+def _conclude(sandbox: Sandbox, listener: Listener, exit_: Exit) -> Ended:
+    if os.WIFSIGNALED(exit_.wait_status):
+        number = os.WTERMSIG(exit_.wait_status)
+        name = signal.strsignal(number) if number < signal.NSIG else None
+        code, status = -1, f"signal: {(name or str(number)).lower()}"
+    else:
+        code = os.WEXITSTATUS(exit_.wait_status)
+        status = f"exit status {code}"
+
+    record = sandbox.record
+    explanations = {
+        Cause.TIMED_OUT: "it reached its timeout",
+        Cause.OUT_OF_MEMORY: f"out of memory: the sandbox has {record.size.memory_mb} MiB",
+        Cause.OUT_OF_PROCESSES: "the sandbox reached its limit of processes",
+        Cause.OUT_OF_DISK: f"the sandbox's disk of {record.disk_mb} MiB is full",
+    }
+    # E2B's CLI knows a kill that it asked for by the bare status.
+    asked_for = Cause.SIGNALLED in exit_.causes
+    reasons = [
+        text for cause, text in explanations.items() if cause in exit_.causes and not asked_for
+    ]
+    error = f"{status} ({'; '.join(reasons)})" if reasons else status
+    sandbox.log("warn" if reasons else "info", f"process {listener.pid} ended: {error}")
+    return Ended(code, status, error if code else None)
+
+
+def _explain_start(error: AgentError, launch: processes.Launch) -> SandlotError | None:
+    if error.step == "cwd":
+        return InvalidArgument(f"cannot use {launch.cwd!r} as the working directory: {error}")
+    if error.errno == errno.EAGAIN:
+        return LimitReached(
+            "the sandbox has reached its limit of processes; kill some commands, or run one as "
+            "root to end the processes"
+        )
+    if error.step == "exec":
+        return InvalidArgument(f"cannot run {launch.argv[0][:200]!r}: {error}")
+    if error.step in ("fork", "stdio"):
+        return LimitReached(f"the sandbox has no room for another command or terminal: {error}")
+    return None
+
+
+def _explain(error: AgentError, selector: Selector) -> SandlotError:
+    if error.errno == errno.ESRCH:
+        subject = f"pid {selector}" if isinstance(selector, int) else f"tag {selector[:100]!r}"
+        return NotFound(f"no running command has the {subject}")
+    if error.step == "behind":
+        return DataLost(
+            "this listener fell further behind a faster one than the command's log holds, so it "
+            "has missed output; connect again to go on from the present"
+        )
+    return WrongState(_WRONG_INPUT.get(error.step, f"the command could not be reached: {error}"))
+
+
+@contextmanager
+def _explained(selector: Selector) -> Iterator[None]:
+    try:
+        yield
+    except AgentError as error:
+        raise _explain(error, selector) from error

@@ -1,0 +1,66 @@
+"""Keeps sandboxes from filling the host's disk.
+
+Disks are sparse, so together they promise more than the host has. If it filled, guests' writes
+would seem to succeed and be lost. Below a floor, a sandbox whose disk keeps growing is frozen.
+"""
+
+import asyncio
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+
+from sandlot.server.model import MIB
+from sandlot.server.sandboxes.sandbox import Sandbox
+
+_ALLOWANCE = 8 * MIB  # enough for a shell's history and logs
+_THAW_MARGIN = 1.1
+
+log = logging.getLogger(__name__)
+
+
+class DiskGuard:
+    def __init__(self, floor_mb: int) -> None:
+        self._floor_mb = floor_mb
+        self._sizes_at_floor: dict[str, int] | None = None
+
+    async def check(self, free_mb: int, sandboxes: Collection[Sandbox]) -> None:
+        if self._sizes_at_floor is None and free_mb < self._floor_mb:
+            log.warning(
+                "the disk has only %d MiB free: refusing creates, freezing writers", free_mb
+            )
+            self._sizes_at_floor = {}
+        if self._sizes_at_floor is None:
+            return
+        if free_mb >= self._floor_mb * _THAW_MARGIN:
+            log.info("the disk has room again")
+            self._sizes_at_floor = None
+            for sandbox in sandboxes:
+                await _set_frozen(sandbox, False)
+            return
+
+        allowance = min(_ALLOWANCE, self._floor_mb * MIB // (2 * len(sandboxes) + 1))
+        for sandbox, size in await asyncio.to_thread(_sizes, sandboxes):
+            if size > self._sizes_at_floor.setdefault(sandbox.id, size) + allowance:
+                await _set_frozen(sandbox, True)
+
+
+def _sizes(sandboxes: Collection[Sandbox]) -> list[tuple[Sandbox, int]]:
+    sizes = []
+    for sandbox in sandboxes:
+        with suppress(OSError):  # removed meanwhile
+            sizes.append((sandbox, sandbox.machine.host_disk_bytes()))
+    return sizes
+
+
+async def _set_frozen(sandbox: Sandbox, frozen: bool) -> None:
+    if sandbox.frozen == frozen or sandbox.end_reason:
+        return
+    async with sandbox.changing:  # a freeze must not land in the middle of a teardown
+        if sandbox.end_reason:
+            return
+        await (sandbox.machine.freeze() if frozen else sandbox.machine.thaw())
+        sandbox.frozen = frozen
+    if frozen:
+        sandbox.log("warn", "frozen: it was writing while the host's disk is nearly full")
+    else:
+        sandbox.log("info", "thawed: the host's disk has room again")

@@ -1,0 +1,60 @@
+"""The server's settings. docs/configuration.md explains each."""
+
+from pathlib import Path
+
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+
+from sandlot._local import DEFAULT_DATA_DIR, SetupError, read_config
+
+MIN_MEMORY_MB = 64
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="SANDLOT_", env_ignore_empty=True, extra="forbid", frozen=True
+    )
+
+    host: str = "127.0.0.1"
+    port: int = Field(8700, ge=0, le=65535)
+    data_dir: Path = DEFAULT_DATA_DIR
+
+    default_cpus: int = Field(2, ge=1)
+    default_memory_mb: int = Field(1024, ge=MIN_MEMORY_MB)
+    disk_mb: int = Field(10240, ge=64, le=4 << 20)
+    max_processes: int = Field(1024, ge=16, le=1 << 20)
+    max_timeout: int = Field(7 * 24 * 3600, ge=1, le=100 * 365 * 24 * 3600)
+
+    max_sandboxes: int = Field(2000, ge=1)
+    memory_overcommit: float = Field(10, gt=0, allow_inf_nan=False)
+    min_free_memory_mb: int = Field(256, ge=0)
+    min_free_disk_mb: int = Field(2048, ge=0)
+    pool_size: int = Field(8, ge=0, le=1000)
+
+    debian_mirror: str | None = None
+    cgroup_parent: str | None = Field(None, pattern=r"^(/[\w@:-][\w@:.-]*)+$")
+    agent_binary: Path | None = None
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.resolve()
+
+
+def load(config: Path | None, **flags: object) -> Settings:
+    """Flags come first, then `SANDLOT_*` variables, then the file."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    values = read_config(config) | EnvSettingsSource(Settings)() | given
+    if unknown := sorted(values.keys() - Settings.model_fields.keys()):
+        raise SetupError(
+            f"the settings file has an unknown key: {unknown[0]}",
+            f"The keys are {', '.join(Settings.model_fields)}.",
+        )
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        raise SetupError(
+            f"{name} (SANDLOT_{name.upper()}) cannot be {problem['input']!r}: {problem['msg']}"
+        ) from error

@@ -1,0 +1,105 @@
+"""The database. Queries are plain functions of a connection, which `Store.run` calls."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+
+from sandlot._local import SetupError
+from sandlot.server.errors import Unavailable
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_PRAGMAS = (
+    "journal_mode = WAL",
+    # A commit survives the server's death at once, and the host's after a checkpoint.
+    "synchronous = NORMAL",
+    "foreign_keys = ON",
+    "secure_delete = ON",
+)
+
+
+def _configure(connection: sqlite3.Connection, _record: object) -> None:
+    # Left to itself the driver runs schema changes outside any transaction.
+    connection.isolation_level = None
+    for pragma in _PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _raw(connection: sa.Connection) -> sqlite3.Connection:
+    driver = connection.connection.driver_connection
+    assert isinstance(driver, sqlite3.Connection)
+    return driver
+
+
+class Store:
+    """One connection on one thread: transactions run in the order in which they were asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
+        # Parameters would put sandboxes' variables into error messages, and so into logs.
+        self._engine = sa.create_engine(
+            sa.URL.create("sqlite", database=str(path)), hide_parameters=True
+        )
+        sa.event.listen(self._engine, "connect", _configure)
+        sa.event.listen(self._engine, "begin", lambda connection: _raw(connection).execute("BEGIN"))
+        try:
+            self._connection = self._engine.connect()
+            self.run_now(_migrate)
+        except (sa.exc.DatabaseError, sqlite3.DatabaseError, Unavailable) as error:
+            raise SetupError(f"cannot open {path}: {getattr(error, 'orig', error)}") from error
+        except CommandError as error:
+            raise SetupError(
+                f"{path} was written by a newer Sandlot ({error})", "Upgrade this one."
+            ) from error
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._connection.close()
+        self._engine.dispose()
+
+    def _transact(
+        self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        try:
+            with self._connection.begin():
+                return query(self._connection, *args, **kwargs)
+        except sa.exc.OperationalError as error:
+            raise Unavailable(f"the server's database failed: {error.orig}") from error
+
+    def run_now(
+        self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """For start-up, before there is an event loop."""
+        return self._thread.submit(lambda: self._transact(query, *args, **kwargs)).result()
+
+    async def run(
+        self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Runs `query` in a transaction of its own."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(
+            self._thread, lambda: self._transact(query, *args, **kwargs)
+        )
+
+    def checkpoint(self) -> None:
+        """Blocks until every commit is on disk and the write-ahead log holds no deleted row."""
+        try:
+            pragma = "PRAGMA wal_checkpoint(TRUNCATE)"
+            self._thread.submit(lambda: _raw(self._connection).execute(pragma).close()).result()
+        except sqlite3.OperationalError as error:
+            raise Unavailable(f"the server's database failed: {error}") from error
+
+
+def _migrate(connection: sa.Connection) -> None:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "sandlot.server.store:migrations")
+    command.upgrade(config, "head")

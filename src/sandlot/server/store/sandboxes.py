@@ -1,0 +1,119 @@
+"""Sandboxes' rows. Only `sandboxes.states` may call the functions that set a state."""
+
+from collections import defaultdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from sandlot.server.model import SandboxQuery, SandboxRecord, Size, State
+from sandlot.server.store import builds as build_rows
+from sandlot.server.store.schema import builds, sandbox_metadata, sandboxes, templates
+
+_c = sandboxes.c
+
+
+def insert(connection: sa.Connection, record: SandboxRecord) -> None:
+    row = {
+        "id": record.id,
+        "team_id": record.team_id,
+        "node": record.node,
+        "generation": record.generation,
+        "state": record.state,
+        "build_id": record.build.id,
+        "agent": record.agent,
+        "cpus": record.size.cpus,
+        "memory_mb": record.size.memory_mb,
+        "disk_mb": record.disk_mb,
+        "started_at": record.started_at,
+        "end_at": record.end_at,
+        "env": record.env,
+        "allow_internet": record.allow_internet,
+        "idempotency_key": record.idempotency_key,
+        "request_digest": record.request_digest,
+    }
+    connection.execute(sandboxes.insert(), row)
+    if pairs := record.metadata.items():
+        rows = [{"sandbox_id": record.id, "key": key, "value": value} for key, value in pairs]
+        connection.execute(sandbox_metadata.insert(), rows)
+
+
+def _unchanged(record: SandboxRecord) -> sa.ColumnElement[bool]:
+    return sa.and_(_c.id == record.id, _c.generation == record.generation, _c.state == record.state)
+
+
+def swap(connection: sa.Connection, record: SandboxRecord, **changes: object) -> bool:
+    """Changes a row only if its state and generation are still those of `record`."""
+    return connection.execute(sandboxes.update().where(_unchanged(record)), changes).rowcount == 1
+
+
+def delete(connection: sa.Connection, record: SandboxRecord) -> bool:
+    return connection.execute(sandboxes.delete().where(_unchanged(record))).rowcount == 1
+
+
+def delete_metadata(connection: sa.Connection, sandbox_id: str) -> None:
+    connection.execute(sandbox_metadata.delete().where(sandbox_metadata.c.sandbox_id == sandbox_id))
+
+
+def delete_ended(connection: sa.Connection, before: int) -> None:
+    connection.execute(sandboxes.delete().where(_c.state == State.ENDED, _c.end_at < before))
+
+
+def get(connection: sa.Connection, sandbox_id: str) -> SandboxRecord | None:
+    return next(iter(_load(connection, sa.select(sandboxes).where(_c.id == sandbox_id))), None)
+
+
+def unended(connection: sa.Connection, node: str) -> list[SandboxRecord]:
+    return _load(connection, sa.select(sandboxes).where(_c.node == node, _c.state != State.ENDED))
+
+
+def search(connection: sa.Connection, query: SandboxQuery) -> list[SandboxRecord]:
+    select = sa.select(sandboxes).where(_c.team_id == query.team_id, _c.state.in_(query.states))
+    for key, value in query.metadata.items():
+        pair = sandbox_metadata.c
+        select = select.where(
+            sa.exists().where(pair.sandbox_id == _c.id, pair.key == key, pair.value == value)
+        )
+    if query.template is not None:
+        named = sa.or_(templates.c.id == query.template, templates.c.name == query.template)
+        select = select.where(_c.build_id.in_(sa.select(builds.c.id).join(templates).where(named)))
+    if query.started_after is not None:
+        select = select.where(_c.started_at >= query.started_after)
+    order = _c.started_at, _c.id
+    if query.after:
+        position = sa.tuple_(*order)
+        select = select.where(position > query.after if query.ascending else position < query.after)
+    direction = sa.asc if query.ascending else sa.desc
+    return _load(connection, select.order_by(*map(direction, order)).limit(query.limit))
+
+
+def _load(connection: sa.Connection, select: sa.Select[*tuple[Any, ...]]) -> list[SandboxRecord]:
+    rows = connection.execute(select).all()
+    if not rows:
+        return []
+    builds_by_id = build_rows.load(connection, {row.build_id for row in rows})
+    metadata: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    chosen = sandbox_metadata.c.sandbox_id.in_(select.with_only_columns(_c.id))
+    for pair in connection.execute(sa.select(sandbox_metadata).where(chosen)):
+        metadata[pair.sandbox_id][pair.key] = pair.value
+    return [
+        SandboxRecord(
+            id=row.id,
+            team_id=row.team_id,
+            node=row.node,
+            generation=row.generation,
+            state=State(row.state),
+            build=builds_by_id[row.build_id],
+            agent=row.agent,
+            size=Size(row.cpus, row.memory_mb),
+            disk_mb=row.disk_mb,
+            started_at=row.started_at,
+            end_at=row.end_at,
+            env=row.env,
+            metadata=metadata[row.id],
+            allow_internet=row.allow_internet,
+            idempotency_key=row.idempotency_key,
+            request_digest=row.request_digest,
+            end_reason=row.end_reason,
+        )
+        for row in rows
+    ]

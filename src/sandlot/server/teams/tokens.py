@@ -1,0 +1,46 @@
+"""Sandbox tokens and signed URLs. Tokens are derived from a master key, so none is stored."""
+
+import base64
+import hashlib
+import hmac
+import secrets
+from dataclasses import dataclass
+from typing import Literal
+
+from sandlot._local import SetupError
+from sandlot.server.folder import DataFolder
+
+_KEY_BYTES = 32
+
+
+class Tokens:
+    def __init__(self, folder: DataFolder) -> None:
+        if not folder.master_key.exists():
+            folder.write(folder.master_key, secrets.token_bytes(_KEY_BYTES))
+        self._key = folder.master_key.read_bytes()
+        if len(self._key) != _KEY_BYTES:
+            raise SetupError(f"{folder.master_key} is damaged", "Restore it from a backup.")
+
+    def derive(self, purpose: Literal["access", "traffic", "request"], subject: str) -> str:
+        return hmac.digest(self._key, f"{purpose}:{subject}".encode(), "sha256").hex()
+
+    def grants_access(self, sandbox_id: str, token: bytes) -> bool:
+        return hmac.compare_digest(self.derive("access", sandbox_id).encode(), token)
+
+
+@dataclass(frozen=True, slots=True)
+class SignedUrl:
+    """E2B's scheme. The fields are the query's own values, empty when absent."""
+
+    path: str
+    operation: Literal["read", "write"]
+    username: str
+    expiration: str
+    signature: str
+
+    def signed_with(self, access_token: str) -> bool:
+        signed = f"{self.path}:{self.operation}:{self.username}:{access_token}"
+        if self.expiration:
+            signed += f":{self.expiration}"
+        expected = b"v1_" + base64.b64encode(hashlib.sha256(signed.encode()).digest()).rstrip(b"=")
+        return hmac.compare_digest(expected, self.signature.encode())
