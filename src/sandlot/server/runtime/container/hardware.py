@@ -4,6 +4,7 @@
 """
 
 import os
+import time
 from collections import Counter
 from collections.abc import Collection
 from contextlib import AbstractContextManager
@@ -14,8 +15,9 @@ from sandlot.server.model import MIB
 from sandlot.server.runtime import linux
 from sandlot.server.runtime.descriptors import closing, read
 
-MOUNTS = ("sys", "proc/cpuinfo", "proc/meminfo")
+MOUNTS = ("sys", "proc/cpuinfo", "proc/meminfo", "proc/stat")
 _CPU = "sys/devices/system/cpu"
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class CpuSpread:
@@ -45,7 +47,7 @@ def lay_out(bundle: Path, cgroup_views: Collection[str]) -> None:
         (bundle / folder).mkdir(parents=True)
     for name in ("possible", "present", "kernel_max"):
         (bundle / _CPU / name).write_text(read(f"/{_CPU}/{name}"))
-    for path in (f"{_CPU}/online", "proc/cpuinfo", "proc/meminfo"):
+    for path in (f"{_CPU}/online", *MOUNTS[1:]):
         (bundle / path).touch(0o644)
 
 
@@ -53,6 +55,7 @@ def show_size(root: int, cpus: Collection[int], memory_mb: int) -> None:
     _rewrite(root, f"{_CPU}/online", ",".join(map(str, cpus)) + "\n")
     _rewrite(root, "proc/cpuinfo", "".join(_host_cpuinfo().get(cpu, "") for cpu in cpus))
     show_memory(root, memory_mb * MIB, 0, 0)
+    show_cpu_time(root, cpus, 0)
     # No kill can free what is in /dev/shm, so it must never be able to take all the memory.
     with _open(root, "dev/shm", os.O_PATH) as shm, closing(linux.fspick(shm)) as tmpfs:
         linux.fsconfig(tmpfs, linux.FSCONFIG_SET_STRING, "size", f"{memory_mb // 2}m")
@@ -79,6 +82,17 @@ def show_memory(root: int, total: int, used: int, cached: int) -> None:
     # Fixed widths: a reader that meets a rewrite still finds every line whole.
     lines = (f"{name + ':':<16}{size // 1024:>12} kB\n" for name, size in rows.items())
     _rewrite(root, "proc/meminfo", "".join(lines))
+
+
+def show_cpu_time(root: int, cpus: Collection[int], used_ns: int) -> None:
+    """Node counts the CPUs in /proc/stat. All that the sandbox has used is shown as user time."""
+    uptime = time.clock_gettime(time.CLOCK_BOOTTIME)
+    busy = used_ns * _TICKS_PER_SECOND // (10**9 * len(cpus))
+    idle = max(0, int(uptime * _TICKS_PER_SECOND) - busy)
+    rows = {"cpu ": len(cpus)} | {f"cpu{cpu}": 1 for cpu in cpus}
+    text = "".join(f"{name} {busy * n} 0 0 {idle * n} 0 0 0 0 0 0\n" for name, n in rows.items())
+    text += f"intr 0\nctxt 0\nbtime {int(time.time() - uptime)}\nprocesses 0\n"
+    _rewrite(root, "proc/stat", f"{text}procs_running 1\nprocs_blocked 0\nsoftirq 0\n")
 
 
 @cache

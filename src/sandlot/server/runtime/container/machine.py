@@ -147,7 +147,9 @@ class Container:
         await asyncio.to_thread(self.cgroup.set_frozen, False)
 
     def usage(self) -> Usage:
-        """Also brings the guest's /proc/meminfo up to date."""
+        """Also brings the guest's /proc/meminfo and /proc/stat up to date."""
+        if not (cpus := self._cpus):
+            raise ProcessLookupError(errno.ESRCH, "the container is not running")
         cpu_ns = self.cgroup.cpu_ns()
         if self._usage is None or self._usage.cpu_ns != cpu_ns:  # idle guests change nothing
             used, cache = self.cgroup.memory()
@@ -156,6 +158,7 @@ class Container:
                 self._oom_kills_survived = oom_kills
                 disk = os.fstatvfs(root)
                 hardware.show_memory(root, self.cgroup.memory_limit(), used, cache)
+                hardware.show_cpu_time(root, cpus, cpu_ns)
             disk_used = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
             self._usage = Usage(cpu_ns, used, cache, disk_used, disk.f_blocks * disk.f_frsize)
         return self._usage

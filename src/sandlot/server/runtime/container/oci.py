@@ -31,7 +31,7 @@ _CAPABILITIES = [
 _NAMESPACES = ("user", "pid", "mount", "network", "ipc", "uts", "cgroup")
 # These describe the host or other sandboxes, and any user can read them. Files that only the
 # host's root can open, such as kcore, need no mask.
-_MASKED = ("cmdline", "diskstats", "fs", "interrupts", "keys", "key-users", "partitions", "acpi")
+_MASKED = ("cmdline", "diskstats", "fs", "interrupts", "keys", "key-users", "partitions", "swaps")
 
 
 def _mount(kind: str, target: str, *options: str) -> dict[str, Any]:

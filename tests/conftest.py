@@ -1,0 +1,62 @@
+import os
+import uuid
+from contextlib import ExitStack
+
+import pytest
+from e2b import Sandbox
+
+from tests import harness
+
+# E2B's clients default to its cloud. A test that forgets to name a server must fail on loopback.
+for name in ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"):
+    os.environ[name] = "http://127.0.0.1:1"
+os.environ["E2B_DOMAIN"] = "localhost:1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--agent", help="give the shared server's sandboxes this agent binary")
+
+
+@pytest.fixture(scope="session")
+def seed():
+    return harness.seed()
+
+
+@pytest.fixture(scope="session")
+def server(seed, tmp_path_factory, pytestconfig):
+    """The server that most tests share. The e2b SDK uses it unless a call says otherwise."""
+    data_dir = tmp_path_factory.mktemp("shared") / f"data-{uuid.uuid4().hex[:8]}"
+    agent = pytestconfig.getoption("--agent") or ""
+    with (
+        harness.running_server(data_dir, pool_size=2, agent_binary=agent) as server,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name, value in server.env.items():
+            patch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def start_server(seed, tmp_path):
+    """Starts a server of the test's own, with the given settings and by default no pool."""
+    with ExitStack() as stack:
+
+        def start(parent=tmp_path, **settings):
+            data_dir = parent / f"data-{uuid.uuid4().hex[:8]}"
+            return stack.enter_context(
+                harness.running_server(data_dir, **{"pool_size": 0} | settings)
+            )
+
+        yield start
+
+
+@pytest.fixture
+def create(server):
+    """Sandbox.create on the shared server, for sandboxes that are killed after the test."""
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Sandbox.create(**options))
+
+
+@pytest.fixture
+def sandbox(create):
+    return create()
