@@ -59,7 +59,7 @@ def plant_seed(data_dir):
     (data_dir / "state").mkdir(mode=0o700, parents=True)
     shutil.copy(seed() / "state/sandlot.db", data_dir / "state")
     for name in ("agents", "cache"):
-        shutil.copytree(seed() / name, data_dir / name)
+        shutil.copytree(seed() / name, data_dir / name, ignore=shutil.ignore_patterns("*.ext4"))
     (data_dir / "layers").mkdir(mode=0o700)
     for layer in (seed() / "layers").iterdir():
         (data_dir / "layers" / layer.name).symlink_to(layer)
