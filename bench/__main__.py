@@ -1,0 +1,34 @@
+"""Prints the table of docs/performance.md. scripts/bench runs this."""
+
+import argparse
+import functools
+import os
+import platform
+import tempfile
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+
+from bench.baselines import Baselines
+from bench.sections import SECTIONS
+from tests import harness
+
+parser = argparse.ArgumentParser(prog="scripts/bench")
+parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
+chosen = parser.parse_args().sections or list(SECTIONS)
+if unknown := set(chosen) - SECTIONS.keys():
+    parser.error(f"there is no section {unknown.pop()}")
+
+harness.seed()
+print(f"{os.cpu_count()} CPUs, Linux {platform.release()}, e2b {version('e2b')}\n")
+print("| Work | Median | Baseline | Figure | Target | |\n|---|---|---|---|---|---|")
+with (
+    tempfile.TemporaryDirectory(dir=harness.CACHE, prefix="bench-") as work,
+    closing(Baselines(Path(work, "baseline"))) as baselines,
+):
+    serve = functools.partial(harness.running_server, Path(work, "data"))
+    for name in chosen:
+        for row in SECTIONS[name](serve, baselines):
+            target = f"at {'least' if row.at_least else 'most'} {row.target:g} {row.unit}"
+            cells = (row.work, row.result, row.baseline, f"{row.figure:.2f} {row.unit}", target)
+            print(f"| {' | '.join(cells)} | {row.verdict} |", flush=True)
