@@ -5,6 +5,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 DEFAULT_DATA_DIR = Path("/var/lib/sandlot")
 DEFAULT_CONFIG = Path("/etc/sandlot/sandlot.toml")
@@ -26,6 +27,18 @@ class Endpoint:
     url: str
     api_key: str
 
+    def __post_init__(self) -> None:
+        try:
+            parts = urlsplit(self.url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise SetupError(
+                f"the server's address, {self.url}, is not a URL",
+                "Write it as http://HOST:PORT or https://HOST.",
+            )
+
 
 def read_config(path: Path | None) -> dict[str, Any]:
     """Reads the named settings file, else `SANDLOT_CONFIG`, else the default if there is one."""
@@ -45,9 +58,14 @@ def read_config(path: Path | None) -> dict[str, Any]:
         values = tomllib.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
     except UnicodeDecodeError as error:
         raise SetupError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not valid TOML: {error}") from error
-    return {key.replace("-", "_"): value for key, value in values.items()}
+    settings = {}
+    for key, value in values.items():
+        if (name := key.replace("-", "_")) in settings:
+            raise SetupError(f"{path} sets {name} twice")
+        settings[name] = value
+    return settings
 
 
 def find_endpoint(data_dir: Path | None) -> Endpoint:
@@ -65,7 +83,7 @@ def find_endpoint(data_dir: Path | None) -> Endpoint:
         or str(read_config(None).get("data_dir", DEFAULT_DATA_DIR))
     )
     try:
-        url, api_key = ((folder / name).read_text().strip() for name in (URL_FILE, KEY_FILE))
+        url, api_key = (_read_line(folder / name) for name in (URL_FILE, KEY_FILE))
     except PermissionError as error:
         raise SetupError(
             f"{error.filename} belongs to another user", "Run this command with sudo."
@@ -76,3 +94,10 @@ def find_endpoint(data_dir: Path | None) -> Endpoint:
             "Start one with `sudo sandlot serve`, or name its folder with --data-dir.",
         ) from error
     return Endpoint(url, api_key)
+
+
+def _read_line(path: Path) -> str:
+    line = path.read_bytes().strip()
+    if not line or not line.isascii():
+        raise SetupError(f"{path} is damaged", "Delete it and restart the server.")
+    return line.decode()

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from sandlot._local import SetupError, find_endpoint
+from sandlot._local import find_endpoint
 
 
 def env(
@@ -17,8 +17,6 @@ def env(
 ) -> None:
     """Print the variables that point clients at the server: eval "$(sandlot env)"."""
     endpoint = find_endpoint(data_dir)
-    if not endpoint.url.startswith(("http://", "https://")):
-        raise SetupError(f"the server's URL, {endpoint.url}, must start with http:// or https://")
     variables = {
         "SANDLOT_URL": endpoint.url,
         "SANDLOT_API_KEY": endpoint.api_key,

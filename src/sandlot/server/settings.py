@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator
+from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from sandlot._local import DEFAULT_DATA_DIR, SetupError, read_config
@@ -34,6 +35,17 @@ class Settings(BaseSettings):
     debian_mirror: str | None = None
     cgroup_parent: str | None = Field(None, pattern=r"^(/[\w@:-][\w@:.-]*)+$")
     agent_binary: Path | None = None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _not_mistakable(cls, value: object, info: ValidationInfo) -> object:
+        """Left alone, `true` would become the number 1, and "" the current folder."""
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and kind in (int, float):
+            raise PydanticCustomError("number", "Input should be a number")
+        if value == "" and kind in (str, Path):
+            raise PydanticCustomError("empty", "Input should not be empty")
+        return value
 
     @field_validator("data_dir")
     @classmethod
