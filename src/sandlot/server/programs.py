@@ -8,12 +8,12 @@ from pathlib import Path
 
 from sandlot._local import SetupError
 
-# Each program's Debian and Ubuntu packages.
+# Each program's Debian and Ubuntu package, then any others that it needs for our use of it.
 PACKAGES = {
     "runc": "runc",
     "mkfs.ext4": "e2fsprogs",
     "mkfs.erofs": "erofs-utils",
-    "mmdebstrap": "mmdebstrap debian-archive-keyring",
+    "mmdebstrap": "mmdebstrap debian-archive-keyring gpg",
     "cc": "gcc libc6-dev",
     "nsenter": "util-linux",
     "setpriv": "util-linux",
@@ -23,6 +23,15 @@ PACKAGES = {
 
 def installed(name: str) -> str | None:
     return shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin")
+
+
+def wanted_packages() -> list[str]:
+    """Leaves out the package of a program that is here already: Debian's runc evicts Docker's."""
+    wanted = []
+    for name, packages in PACKAGES.items():
+        own, *others = packages.split()
+        wanted += others if installed(name) else [own, *others]
+    return list(dict.fromkeys(wanted))
 
 
 @cache
