@@ -111,8 +111,12 @@ void op_input(struct conn *c, struct reader *r) {
 }
 
 void op_close_stdin(struct conn *c, struct reader *r) {
-    struct command *command = select_taking(c, r, INPUT_PIPE);
+    struct command *command = select_running(c, r);
     if (!command) return;
+    if (command->input == INPUT_PTY) {
+        conn_fail(c, EINVAL, "is-pty");
+        return;
+    }
     close_fd(&command->child.input);
     loop_again(); /* a writer that is waiting for room must learn of it */
     conn_succeed(c);
