@@ -134,6 +134,7 @@ static void translate(struct notifier *n, const struct inotify_event *event) {
         return;
     }
     if (event->len == 0 && *folder->name) return; /* its parent reports the same */
+    if (event->len && strncmp(event->name, SPOOL_PREFIX, sizeof SPOOL_PREFIX - 1) == 0) return;
     if (join(name, folder->name, event->len ? event->name : ".") < 0) return;
 
     bool known = event->len && (mask & (IN_CREATE | IN_DELETE | IN_MOVE)) &&

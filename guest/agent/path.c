@@ -16,8 +16,7 @@ const char *next_metadata(const char *name, const char *end) {
     return NULL;
 }
 
-/* Pairs of key and value, closed by an empty key. */
-static void put_metadata(struct buf *out, const char *path) {
+void put_metadata(struct buf *out, const char *path) {
     char names[METADATA_MAX], value[METADATA_MAX];
     ssize_t length = listxattr(path, names, sizeof names);
     const char *end = names + (length > 0 ? length : 0);

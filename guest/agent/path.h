@@ -8,9 +8,12 @@
 #include "wire.h"
 
 #define METADATA_PREFIX "user.e2b."
+#define SPOOL_PREFIX ".sandlot-upload-" /* the name that a spool file has for a moment, in / */
 
 /* Appends a description of `path`. Returns -1, having added nothing, if it cannot be examined. */
 int put_entry(struct buf *out, const char *path);
+/* Appends its metadata: pairs of key and value, closed by an empty key. */
+void put_metadata(struct buf *out, const char *path);
 /* Creates the missing folders above an absolute path. */
 int make_parents(const char *path, uid_t uid, gid_t gid);
 /* Fails with ENAMETOOLONG. An empty `folder` or `name` yields the other. */

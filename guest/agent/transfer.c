@@ -15,16 +15,18 @@
 #define READ_CHUNK (256u << 10)
 #define COPY_CHUNK (4u << 20)
 
+static bool is_regular(const struct stat *status) {
+    if (!S_ISREG(status->st_mode)) errno = S_ISDIR(status->st_mode) ? EISDIR : ENXIO;
+    return S_ISREG(status->st_mode);
+}
+
 /* Never waits on a FIFO or a device: anything but a regular file is EISDIR or ENXIO. */
 static int open_regular(const char *path, int flags, struct stat *status) {
+    /* Merely opening a FIFO would wake whoever waits at its other end. */
+    if (stat(path, status) == 0 && !is_regular(status)) return -1;
     int fd = open(path, flags | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0644);
-    if (fd < 0) return -1;
-    if (fstat(fd, status) == 0) {
-        if (S_ISREG(status->st_mode)) return fd;
-        errno = S_ISDIR(status->st_mode) ? EISDIR : ENXIO;
-    }
-    close_fd(&fd);
-    return -1;
+    if (fd >= 0 && (fstat(fd, status) < 0 || !is_regular(status))) close_fd(&fd);
+    return fd;
 }
 
 struct download {
@@ -80,9 +82,14 @@ void op_read(struct conn *c, struct reader *r) {
 
 /* An upload that fails leaves things as they were. A new file is removed again. An existing one is
  * not touched until all the content has reached a nameless spool file, and is then overwritten in
- * place, which keeps its mode, its links and the descriptors that others hold on it. */
+ * place, which keeps its mode, its links and the descriptors that others hold on it.
+ *
+ * Of several uploads to one file, the last to finish wins whole. */
 struct upload {
-    int fd, spool;
+    struct upload *next;
+    char *path;
+    int fd, spool; /* while content arrives, exactly one is open */
+    struct stat status;
     char *created; /* the path to remove on failure */
     uid_t uid;
     gid_t gid;
@@ -91,21 +98,70 @@ struct upload {
     off_t copied;
 };
 
+static struct upload *uploads;
+
+static bool same_file(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 static int open_spool(void) {
-    char name[] = "/.sandlot-upload-XXXXXX"; /* overlayfs has no O_TMPFILE before Linux 6.10 */
+    char name[] = "/" SPOOL_PREFIX "XXXXXX"; /* overlayfs has no O_TMPFILE before Linux 6.10 */
     int fd = mkostemp(name, O_CLOEXEC);
     if (fd >= 0) unlink(name);
     return fd;
 }
 
-static int replace_metadata(const struct upload *u) {
+static int open_target(struct upload *u) {
+    const int create = O_RDWR | O_CREAT; /* readable, since it may become a spool */
+    u->fd = open_regular(u->path, create | O_EXCL, &u->status);
+    if (u->fd < 0 && errno == ENOENT && make_parents(u->path, u->uid, u->gid) == 0)
+        u->fd = open_regular(u->path, create | O_EXCL, &u->status);
+    if (u->fd >= 0) {
+        u->created = xstrdup(u->path);
+    } else if (errno == EEXIST) {
+        /* fs.protected_regular refuses O_CREAT on another's file in /tmp. A dangling link needs it. */
+        u->fd = open_regular(u->path, O_WRONLY, &u->status);
+        if (u->fd < 0 && errno == ENOENT && (u->fd = open_regular(u->path, create, &u->status)) >= 0)
+            u->created = realpath(u->path, NULL);
+    }
+    return u->created ? fchown(u->fd, u->uid, u->gid) : u->fd;
+}
+
+static void remove_created(struct upload *u) {
+    struct stat named;
+    if (u->created && lstat(u->created, &named) == 0 && same_file(&u->status, &named))
+        unlink(u->created);
+    free(u->created);
+    u->created = NULL;
+}
+
+/* Opens the target of a spooled upload. Fails with EINPROGRESS while another is copied into it. */
+static int claim_target(struct upload *u) {
+    if (open_target(u) < 0) return -1;
+    for (struct upload *other = uploads; other; other = other->next) {
+        if (other == u || other->fd < 0 || !same_file(&other->status, &u->status)) continue;
+        close_fd(&u->fd);
+        if (other->received) {
+            errno = EINPROGRESS;
+            return -1;
+        }
+        /* It is still filling a file that it made. That file becomes its spool. */
+        remove_created(other);
+        other->spool = other->fd;
+        other->fd = -1;
+        return claim_target(u);
+    }
+    return 0;
+}
+
+static int set_metadata(int fd, const struct buf *metadata) {
     char names[16 << 10], name[256];
-    ssize_t length = flistxattr(u->fd, names, sizeof names);
+    ssize_t length = flistxattr(fd, names, sizeof names);
     const char *end = names + (length > 0 ? length : 0);
     for (const char *old = names; (old = next_metadata(old, end)); old += strlen(old) + 1)
-        if (fremovexattr(u->fd, old) < 0) return -1;
+        if (fremovexattr(fd, old) < 0) return -1;
 
-    struct reader r = {buf_bytes(&u->metadata), buf_size(&u->metadata), false};
+    struct reader r = {buf_bytes(metadata), buf_size(metadata), false};
     for (const char *key; *(key = get_str(&r));) {
         size_t size;
         const uint8_t *value = get_bytes(&r, &size);
@@ -114,23 +170,42 @@ static int replace_metadata(const struct upload *u) {
             return -1;
         }
         strcpy(stpcpy(name, METADATA_PREFIX), key);
-        if (fsetxattr(u->fd, name, value, size, 0) < 0) return -1;
+        if (fsetxattr(fd, name, value, size, 0) < 0) return -1;
     }
     return 0;
+}
+
+/* Returns 0, or an error number with the old metadata back in place. */
+static int replace_metadata(const struct upload *u) {
+    struct buf old = {0};
+    if (!u->created) put_metadata(&old, u->path);
+    int error = set_metadata(u->fd, &u->metadata) < 0 ? errno : 0;
+    if (error) set_metadata(u->fd, &old);
+    buf_free(&old);
+    return error;
+}
+
+static bool take_end(struct conn *c) {
+    struct upload *u = c->state;
+    if (u->spool >= 0 && claim_target(u) < 0) {
+        if (errno == EINPROGRESS) return false;
+        conn_fail(c, errno, "open");
+        return true;
+    }
+    u->received = c->must_finish = true;
+    int error = replace_metadata(u);
+    if (error)
+        conn_fail(c, error, "metadata");
+    else if (u->spool >= 0 && (fchown(u->fd, u->uid, u->gid) < 0 || ftruncate(u->fd, 0) < 0))
+        conn_fail(c, errno, "write");
+    return true;
 }
 
 static bool take_content(struct conn *c, enum frame type, struct reader *r) {
     struct upload *u = c->state;
     r->bad |= u->received || (type != FRAME_DATA && type != FRAME_END);
     if (conn_refuse_bad(c, r)) return true;
-    if (type == FRAME_END) {
-        u->received = c->must_finish = true;
-        if (replace_metadata(u) < 0)
-            conn_fail(c, errno, "metadata");
-        else if (u->spool >= 0 && (fchown(u->fd, u->uid, u->gid) < 0 || ftruncate(u->fd, 0) < 0))
-            conn_fail(c, errno, "write");
-        return true;
-    }
+    if (type == FRAME_END) return take_end(c);
     for (size_t done = 0; done < r->left;) {
         ssize_t size = write(u->spool >= 0 ? u->spool : u->fd, r->at + done, r->left - done);
         if (size <= 0) {
@@ -160,44 +235,34 @@ static bool commit(struct conn *c) {
 }
 
 static void release_upload(struct conn *c) {
-    struct upload *u = c->state;
-    struct stat ours, named;
-    if (u->created && fstat(u->fd, &ours) == 0 && lstat(u->created, &named) == 0 &&
-        ours.st_ino == named.st_ino)
-        unlink(u->created);
-    free(u->created);
+    struct upload *u = c->state, **link = &uploads;
+    while (*link != u) link = &(*link)->next;
+    *link = u->next;
+    if (uploads) loop_again(); /* one of them may be waiting for this file */
+    remove_created(u);
+    free(u->path);
     buf_free(&u->metadata);
     close_fd(&u->fd);
     close_fd(&u->spool);
 }
 
-static int open_target(struct upload *u, const char *path) {
-    const int create = O_WRONLY | O_CREAT;
-    struct stat status;
-    u->fd = open_regular(path, create | O_EXCL, &status);
-    if (u->fd < 0 && errno == ENOENT && make_parents(path, u->uid, u->gid) == 0)
-        u->fd = open_regular(path, create | O_EXCL, &status);
-    if (u->fd >= 0) {
-        u->created = xstrdup(path);
-        return fchown(u->fd, u->uid, u->gid);
-    }
-    if (errno != EEXIST) return -1;
-    /* fs.protected_regular refuses O_CREAT on another's file in /tmp. A dangling link needs it. */
-    u->fd = open_regular(path, O_WRONLY, &status);
-    if (u->fd < 0 && errno == ENOENT) u->fd = open_regular(path, create, &status);
-    return u->fd < 0 ? -1 : (u->spool = open_spool());
-}
-
 void op_write(struct conn *c, struct reader *r) {
     static const struct operation writing = {take_content, commit, release_upload};
-    struct upload *u = conn_continue(c, &writing, sizeof *u);
-    u->fd = u->spool = -1;
     const char *path = get_str(r);
-    u->uid = get_u32(r);
-    u->gid = get_u32(r);
+    uid_t uid = get_u32(r);
+    gid_t gid = get_u32(r);
     size_t size;
     const uint8_t *metadata = get_bytes(r, &size);
     if (conn_refuse_bad(c, r)) return;
+
+    struct upload *u = conn_continue(c, &writing, sizeof *u);
+    *u = (struct upload){.next = uploads, .path = xstrdup(path), .spool = -1, .uid = uid, .gid = gid};
+    uploads = u;
     put_raw(&u->metadata, metadata, size);
-    if (open_target(u, path) < 0) conn_fail(c, errno, "open");
+    if (open_target(u) < 0) {
+        conn_fail(c, errno, "open");
+    } else if (!u->created) { /* it can be written, but by the end the path may name another file */
+        close_fd(&u->fd);
+        if ((u->spool = open_spool()) < 0) conn_fail(c, errno, "open");
+    }
 }

@@ -217,6 +217,8 @@ class Files:
                 return InvalidArgument(f"{subject!r} is not a regular file")
             case errno.EXDEV, _:
                 return InvalidArgument(f"{subject!r} is on another filesystem; run mv instead")
+            case errno.EINVAL, "rename":
+                return InvalidArgument(f"cannot move a directory into itself, to {subject!r}")
             case errno.ENOBUFS, "watch":
                 return DataLost("events came faster than they were read, and some were lost")
             case errno.ENOSPC | errno.EMFILE, "watch":
