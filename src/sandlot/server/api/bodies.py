@@ -1,6 +1,7 @@
 """Streaming decoders for upload bodies. Each holds little memory, whatever it is fed."""
 
 import asyncio
+import re
 import zlib
 from collections import deque
 from collections.abc import AsyncIterator
@@ -17,6 +18,8 @@ _INFLATED_CHUNK = 256 << 10
 _MAX_PART_HEADER = 16 << 10
 # How browsers and httpx write these in a file name (HTML's form submission algorithm).
 _NAME_ESCAPES = {b"%22": b'"', b"%0A": b"\n", b"%0D": b"\r"}
+# Browsers leave a backslash unescaped, even before the closing quote.
+_PARAMETER = re.compile(rb';\s*(\w+)\s*=\s*(?:"((?:[^"\\]|\\.)*\\?)"|([^;\s]*))')
 
 
 async def gunzip(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -36,6 +39,14 @@ async def gunzip(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         raise InvalidArgument(f"the body is not valid gzip: {error}") from error
     if not inflater.eof:
         raise InvalidArgument("the gzip body is cut short")
+
+
+def _parameters(header: bytes) -> dict[bytes, bytes]:
+    """python-multipart would cut short a file name that looks like a Windows path."""
+    return {
+        name.lower(): re.sub(rb'\\([\\"])', rb"\1", quoted) or bare
+        for name, quoted, bare in _PARAMETER.findall(header)
+    }
 
 
 class _Mark(Enum):
@@ -73,7 +84,7 @@ class Form:
 
     def _begin_content(self) -> None:
         values = {name.lower(): value for name, value in self._headers}
-        self._events.append(parse_options_header(values.get(b"content-disposition"))[1])
+        self._events.append(_parameters(values.get(b"content-disposition", b"")))
 
     async def _next(self) -> dict[bytes, bytes] | bytes | _Mark:
         while not self._events:

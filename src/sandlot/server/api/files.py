@@ -8,7 +8,7 @@ import zlib
 from collections.abc import AsyncIterator
 from email.utils import formatdate, parsedate_to_datetime
 from typing import Any, Literal
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -50,10 +50,16 @@ def signed_url(scope: Scope) -> SignedUrl | None:
     return SignedUrl(path, operation, username, expiration, query["signature"])
 
 
+def _path(request: Request) -> str:
+    """Starlette would replace bytes that are not UTF-8, and so name some other file."""
+    query: str = request.scope["query_string"].decode("latin-1")
+    return dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape")).get("path", "")
+
+
 async def upload(sandbox: Sandbox, request: Request) -> Response:
     """In a form, files before the one that fails stay written."""
     files = await Files.of(sandbox, request.query_params.get("username"))
-    path = request.query_params.get("path", "")
+    path = _path(request)
     metadata = {
         name.removeprefix(_METADATA): value
         for name, value in request.headers.items()
@@ -99,7 +105,7 @@ async def upload(sandbox: Sandbox, request: Request) -> Response:
 
 async def download(sandbox: Sandbox, request: Request, send: Send) -> None:
     files = await Files.of(sandbox, request.query_params.get("username"))
-    path = request.query_params.get("path", "")
+    path = _path(request)
     wanted = _wanted_range(request)
     async with files.read(path, *(wanted or (0, None))) as file:
         status, headers = _describe(request, posixpath.basename(files.resolve(path)), file, wanted)

@@ -4,6 +4,7 @@ import posixpath
 from dataclasses import dataclass
 
 from sandlot.server.errors import InvalidArgument, Unauthenticated
+from sandlot.server.sandboxes import inputs
 
 MAX_PATH = 4095
 _MAX_ID = 2**32 - 2
@@ -19,8 +20,7 @@ class User:
 
     def resolve(self, path: str, workdir: str | None) -> str:
         """As in E2B, a relative path starts at home; only an empty one means the workdir."""
-        if "\0" in path:
-            raise InvalidArgument("a path cannot contain a NUL character")
+        inputs.check_text(path, "the path", MAX_PATH)
         if path == "~" or path.startswith("~/"):
             path = f".{path[1:]}"
         elif path.startswith("~"):
@@ -36,7 +36,8 @@ def _is_id(field: str) -> bool:
 
 
 def _rows(content: bytes) -> list[list[str]]:
-    return [line.split(":") for line in content.decode(errors="replace").split("\n")]
+    lines = content.decode(errors="replace").split("\n")
+    return [line.split(":") for line in lines if "\0" not in line]
 
 
 class Accounts:
