@@ -81,9 +81,12 @@ def lifecycle(sandbox, metadata):
     assert eventually(sandbox.get_metrics)[-1].cpu_count == before.cpu_count
 
     again = Sandbox.connect(sandbox.sandbox_id)
-    assert again.files.exists("watched/inner/new")
+    assert again.is_running()
+    again.files.write("note", "still here")
+    assert again.files.read("note") == again.commands.run("cat note").stdout == "still here"
     assert again.kill()
     assert not sandbox.is_running()
+    assert not again.is_running()
     assert not Sandbox.kill(sandbox.sandbox_id)
 
 
