@@ -35,7 +35,9 @@ class Row:
 
 def _relative(work, samples, name, baseline, target):
     took, base = median(samples), median(baseline)
-    return Row(work, f"{took * 1e3:.1f} ms", f"{name} = {base * 1e3:.1f} ms", took / base, name, target)
+    return Row(
+        work, f"{took * 1e3:.1f} ms", f"{name} = {base * 1e3:.1f} ms", took / base, name, target
+    )
 
 
 def _settle(server, machines):

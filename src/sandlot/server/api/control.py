@@ -38,6 +38,7 @@ def application(fleet: Fleet, tokens: Tokens, domain: str) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         responses={"4XX": {"model": models.Error}, "5XX": {"model": models.Error}},
         exception_handlers={
             SandlotError: _refused,

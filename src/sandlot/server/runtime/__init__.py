@@ -50,6 +50,9 @@ class Machine(Protocol):
     def usage(self) -> Usage:
         """Blocks briefly. Raises OSError once the machine has died."""
 
+    async def ran_out_of_own_memory(self) -> bool:
+        """After an OOM kill among its commands: true if its limit caused it, not the host."""
+
     def host_disk_bytes(self) -> int:
         """What its disk takes up on the host. Blocks briefly."""
 

@@ -6,7 +6,7 @@ import os
 import secrets
 import signal
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from sandlot.server.agent import processes
@@ -98,7 +98,7 @@ async def start(sandbox: Sandbox, command: Command, pace: Pace) -> AsyncGenerato
             yield Started(listener.pid)
             while not isinstance(event := await listener.next(pace.patience()), Exit):
                 yield event
-            ended = _conclude(sandbox, listener, event)
+            ended = await _conclude(sandbox, listener, event)
             if Cause.TIMED_OUT in event.causes:
                 raise DeadlineExceeded("the command reached its timeout, and was killed")
             yield ended
@@ -116,7 +116,7 @@ async def connect(sandbox: Sandbox, selector: Selector, pace: Pace) -> AsyncGene
             yield Started(listener.pid)
             while not isinstance(event := await listener.next(pace.patience()), Exit):
                 yield event
-            yield _conclude(sandbox, listener, event)
+            yield await _conclude(sandbox, listener, event)
 
 
 async def running(sandbox: Sandbox) -> list[Running]:
@@ -190,7 +190,7 @@ def _read_note(note: bytes) -> Config:
         raise MalformedReply from None
 
 
-def _conclude(sandbox: Sandbox, listener: Listener, exit_: Exit) -> Ended:
+async def _conclude(sandbox: Sandbox, listener: Listener, exit_: Exit) -> Ended:
     if os.WIFSIGNALED(exit_.wait_status):
         number = os.WTERMSIG(exit_.wait_status)
         name = signal.strsignal(number) if number < signal.NSIG else None
@@ -206,6 +206,12 @@ def _conclude(sandbox: Sandbox, listener: Listener, exit_: Exit) -> Ended:
         Cause.OUT_OF_PROCESSES: "the sandbox reached its limit of processes",
         Cause.OUT_OF_DISK: f"the sandbox's disk of {record.disk_mb} MiB is full",
     }
+    with suppress(OSError):  # the sandbox has just died too
+        if (
+            Cause.OUT_OF_MEMORY in exit_.causes
+            and not await sandbox.machine.ran_out_of_own_memory()
+        ):
+            explanations[Cause.OUT_OF_MEMORY] = "the host, not the sandbox, ran out of memory"
     # E2B's CLI knows a kill that it asked for by the bare status.
     asked_for = Cause.SIGNALLED in exit_.causes
     reasons = [

@@ -88,7 +88,8 @@ class Fleet:
             await self.journal.flush()
 
     def _check_timeout(self, timeout: int, least: int) -> None:
-        if not least <= timeout <= (most := self._settings.max_timeout):
+        most = self._settings.max_timeout
+        if not least <= timeout <= most:
             raise InvalidArgument(f"timeout must be from {least} to {most} seconds (max_timeout)")
 
     async def create(self, team_id: str, request: NewSandbox, key: str | None) -> Sandbox:

@@ -163,6 +163,12 @@ class Container:
             self._usage = Usage(cpu_ns, used, cache, disk_used, disk.f_blocks * disk.f_frsize)
         return self._usage
 
+    async def ran_out_of_own_memory(self) -> bool:
+        oom_kills = await asyncio.to_thread(self.cgroup.oom_kills)
+        if self.alive:
+            self._oom_kills_survived = oom_kills
+        return await asyncio.to_thread(self.cgroup.reached_memory_limit)
+
     def host_disk_bytes(self) -> int:
         return self.disk.stat().st_blocks * 512
 

@@ -1,0 +1,93 @@
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from sandlot._local import SetupError
+from sandlot.server.errors import WrongState
+from sandlot.server.model import Build, LogEntry, SandboxRecord, Size, State
+from sandlot.server.sandboxes import states
+from sandlot.server.store import Store, builds, keys, logs, sandboxes, schema
+
+BUILD = Build("build", "template", "name", ("layer",), {"A": "b"}, "user", None)
+RECORD = SandboxRecord(
+    id="sandbox",
+    team_id="team",
+    node="node",
+    generation=1,
+    state=State.RUNNING,
+    build=BUILD,
+    agent="agent",
+    size=Size(1, 64),
+    disk_mb=64,
+    started_at=1,
+    end_at=2,
+    env={"SECRET": "value"},
+    metadata={"key": "value"},
+    allow_internet=False,
+    idempotency_key="once",
+    request_digest="digest",
+)
+
+
+@pytest.fixture
+def store(tmp_path):
+    with closing(Store(tmp_path / "db")) as store:
+        store.run_now(keys.put, "team", "key", "digest")
+        store.run_now(builds.add_template, BUILD)
+        store.run_now(states.begin, RECORD)
+        yield store
+
+
+def test_the_migrations_build_the_declared_schema(store):
+    assert (
+        store.run_now(lambda c: compare_metadata(MigrationContext.configure(c), schema.metadata))
+        == []
+    )
+
+
+def test_a_record_comes_back_whole(store):
+    assert store.run_now(sandboxes.unended, "node") == [RECORD]
+
+
+def test_a_transition_from_a_stale_state_or_generation_changes_nothing(store):
+    with pytest.raises(WrongState):
+        store.run_now(states.decide_end, replace(RECORD, generation=2), "why")
+    ending = store.run_now(states.decide_end, RECORD, "why")
+    with pytest.raises(WrongState):
+        store.run_now(states.set_end, RECORD, 99)
+    assert store.run_now(sandboxes.get, RECORD.id) == replace(ending, idempotency_key=None)
+
+
+def test_an_ended_sandbox_keeps_only_its_reason_and_only_for_a_time(store):
+    store.run_now(states.finish, RECORD, "why")
+    ended = store.run_now(sandboxes.get, RECORD.id)
+    assert (ended.end_reason, ended.env, ended.metadata) == ("why", {}, {})
+    store.run_now(sandboxes.delete_ended, ended.end_at)
+    assert store.run_now(sandboxes.get, RECORD.id) == ended
+    store.run_now(sandboxes.delete_ended, ended.end_at + 1)
+    assert store.run_now(sandboxes.get, RECORD.id) is None
+
+
+def test_a_log_keeps_its_newest_entries(store):
+    entries = [LogEntry(n, "info", "") for n in range(logs.MAX_ENTRIES + 10)]
+    for batch in (entries[:900], entries[900:]):
+        store.run_now(logs.append, {RECORD.id: batch, "gone": batch})
+    assert store.run_now(logs.read, RECORD.id) == entries[10:]
+
+
+def test_a_database_from_a_newer_release_is_refused_untouched(tmp_path):
+    Store(tmp_path / "db").close()
+    with closing(sqlite3.connect(tmp_path / "db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(SetupError, match="newer Sandlot"):
+        Store(tmp_path / "db")
+
+
+def test_a_file_that_is_not_a_database_is_named(tmp_path):
+    (tmp_path / "db").write_text("not a database" * 100)
+    with pytest.raises(SetupError, match=r"cannot open .*db: file is not a database"):
+        Store(tmp_path / "db")
