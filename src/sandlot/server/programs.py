@@ -13,7 +13,7 @@ PACKAGES = {
     "runc": "runc",
     "mkfs.ext4": "e2fsprogs",
     "mkfs.erofs": "erofs-utils",
-    "mmdebstrap": "mmdebstrap debian-archive-keyring gpg",
+    "mmdebstrap": "mmdebstrap debian-archive-keyring gpg mount",
     "cc": "gcc libc6-dev",
     "nsenter": "util-linux",
     "setpriv": "util-linux",
