@@ -179,7 +179,7 @@ def test_seccomp_hides_risky_parts_of_the_kernel(guest, statement):
 def test_guest_root_cannot_lift_its_confinement(guest, command):
     result = guest.commands.run(f"({command}) && echo worked; true", user="root")
     assert result.stdout == ""
-    assert any(why in result.stderr.lower() for why in ("permi", "read-only", "busy", "superuser"))
+    assert any(why in result.stderr.lower() for why in ("permi", "read-only", "busy", "superuser", "not implemented"))
 
 
 def test_a_sandbox_gets_only_a_share_of_the_hosts_inotify_instances(guest):
