@@ -24,13 +24,25 @@ static uint64_t hash(uint64_t value, const struct buf *content) {
     return value;
 }
 
+static uint64_t read_accounts(struct buf *passwd, struct buf *group) {
+    read_file("/etc/passwd", passwd);
+    read_file("/etc/group", group);
+    return hash(hash(0xcbf29ce484222325, passwd), group);
+}
+
+uint64_t accounts_stamp(void) {
+    struct buf passwd = {0}, group = {0};
+    uint64_t stamp = read_accounts(&passwd, &group);
+    buf_free(&passwd);
+    buf_free(&group);
+    return stamp;
+}
+
 void op_accounts(struct conn *c, struct reader *r) {
     uint64_t known = get_u64(r);
     if (conn_refuse_bad(c, r)) return;
     struct buf passwd = {0}, group = {0};
-    read_file("/etc/passwd", &passwd);
-    read_file("/etc/group", &group);
-    uint64_t stamp = hash(hash(0xcbf29ce484222325, &passwd), &group);
+    uint64_t stamp = read_accounts(&passwd, &group);
 
     size_t mark = frame_begin(&c->out, FRAME_OK);
     put_u64(&c->out, stamp);

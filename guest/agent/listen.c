@@ -105,14 +105,19 @@ void op_start(struct conn *c, struct reader *r) {
     launch.input = get_u8(r);
     launch.size.ws_col = (unsigned short)get_u32(r);
     launch.size.ws_row = (unsigned short)get_u32(r);
+    uint64_t stamp = r->left ? get_u64(r) : 0;
     r->bad |= !launch.argv[0] || launch.input > INPUT_PTY;
 
     if (!conn_refuse_bad(c, r)) {
         const char *step = NULL;
         /* A start that is repeated under the same id joins the first instead of running twice. */
         struct command *command = command_find(SELECT_ID, 0, id);
-        if (!command && (command = command_start(&launch, id, tag, timeout_ms, &step)))
+        if (!command && stamp && stamp != accounts_stamp()) {
+            errno = ESTALE;
+            step = "accounts";
+        } else if (!command && (command = command_start(&launch, id, tag, timeout_ms, &step))) {
             put_raw(&command->note, note, note_size);
+        }
         if (command)
             attach(c, command, 0);
         else

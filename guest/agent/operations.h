@@ -12,4 +12,5 @@ handler op_watch, op_watch_poll, op_watch_remove;                    /* watch.c 
 
 /* Reads a selector. Fails the operation and returns NULL if it matches no command. */
 struct command *select_command(struct conn *c, struct reader *r);
+uint64_t accounts_stamp(void);
 void watches_turn(void);

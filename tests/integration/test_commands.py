@@ -228,6 +228,8 @@ def test_a_command_runs_as_the_user_that_is_asked_for(box):
         box.sh(who, user="ada")
     box.sh("sudo useradd --create-home --groups staff ada")
     assert box.sh(who, user="ada") == "ada ada ada /home/ada /home/ada ada staff\n"
+    box.sh("sudo usermod --groups games ada")
+    assert box.sh("id -Gn", user="ada") == "ada games\n"
 
 
 def test_cwd_is_resolved_against_home(box):

@@ -38,7 +38,7 @@ def assert_refused(response, status, words):
         ({"metadata": {"a": "b" * (2 << 20)}}, 413, "larger than 1 MiB"),
         ({"autoPause": True}, 400, "pause is not available"),
         ({"autoResume": {"enabled": True}}, 400, "pause is not available"),
-        ({"autoPauseMemory": False}, 400, "autoPauseMemory"),
+        ({"autoPauseMemory": False}, 400, "pause is not available"),
         ({"network": {"allowPublicTraffic": False}}, 400, "no network"),
         ({"volumeMounts": [{"name": "a", "path": "/a"}]}, 400, "volumes"),
         ({"mcp": {"exa": {}}}, 400, "MCP"),

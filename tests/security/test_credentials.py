@@ -79,6 +79,14 @@ def test_no_sandbox_route_opens_without_that_sandboxes_token(server, create, by_
     assert opened(server.client(address | own), ENVD_ROUTES) == ENVD_ROUTES
 
 
+def test_a_token_that_names_another_sandbox_opens_nothing(server, create):
+    sandbox, other = create(), create()
+    token = server.envd_headers(sandbox.sandbox_id)["X-Access-Token"]
+    forged = token.replace(sandbox.sandbox_id, other.sandbox_id)
+    assert opened(server.client({"X-Access-Token": forged}), ENVD_ROUTES) == []
+    assert server.client({"X-Access-Token": token}).get("/files?path=/etc/hostname").is_success
+
+
 def test_a_signature_opens_one_operation_on_one_path_of_one_sandbox(server, create):
     sandbox, other = create(), create()
     sandbox.files.write("a", "mine")

@@ -132,8 +132,22 @@ def test_guest_root_is_an_unprivileged_user_of_the_host(server, guest):
 
 
 NUMBERS = {
-    "x86_64": {"keyctl": 250, "bpf": 321, "clone": 56, "userfaultfd": 323, "perf": 298},
-    "aarch64": {"keyctl": 219, "bpf": 280, "clone": 220, "userfaultfd": 282, "perf": 241},
+    "x86_64": {
+        "keyctl": 250,
+        "bpf": 321,
+        "clone": 56,
+        "userfaultfd": 323,
+        "perf": 298,
+        "mount": 165,
+    },
+    "aarch64": {
+        "keyctl": 219,
+        "bpf": 280,
+        "clone": 220,
+        "userfaultfd": 282,
+        "perf": 241,
+        "mount": 40,
+    },
 }[platform.machine()]
 
 
@@ -163,7 +177,7 @@ def test_seccomp_hides_risky_parts_of_the_kernel(guest, statement):
     "command",
     [
         "unshare --user true",
-        "mount -t tmpfs none /mnt",
+        "unshare --mount true",
         "mknod /tmp/disk b 7 0",
         "ip addr add 198.18.0.1/32 dev lo",
         "echo 1000 > /proc/sys/user/max_inotify_instances",
@@ -179,7 +193,14 @@ def test_seccomp_hides_risky_parts_of_the_kernel(guest, statement):
 def test_guest_root_cannot_lift_its_confinement(guest, command):
     result = guest.commands.run(f"({command}) && echo worked; true", user="root")
     assert result.stdout == ""
-    assert any(why in result.stderr.lower() for why in ("permi", "read-only", "busy", "superuser", "not implemented"))
+    assert any(why in result.stderr.lower() for why in ("permi", "read-only", "busy"))
+
+
+def test_guest_root_cannot_mount(guest):
+    assert (
+        errno_of(guest, f"call({NUMBERS['mount']}, b'none', b'/mnt', b'tmpfs', 0, 0)")
+        == errno.EPERM
+    )
 
 
 def test_a_sandbox_gets_only_a_share_of_the_hosts_inotify_instances(guest):

@@ -49,6 +49,7 @@ class Launch:
     input: Input
     cols: int
     rows: int
+    accounts_stamp: int  # unless 0, the start fails with ESTALE if the accounts have another
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +108,7 @@ def start(agent: Agent, launch: Launch) -> AbstractAsyncContextManager[Listener]
         *(text(launch.id), text(launch.tag), blob(launch.note), u64(launch.timeout_ms)),
         *map(u32, (launch.uid, launch.gid, len(launch.groups), *launch.groups)),
         *(text(launch.cwd), texts(launch.argv), texts(launch.envp)),
-        *(u8(launch.input), u32(launch.cols), u32(launch.rows)),
+        *(u8(launch.input), u32(launch.cols), u32(launch.rows), u64(launch.accounts_stamp)),
     )
 
 

@@ -51,7 +51,7 @@ class App:
         headers = dict(scope["headers"])
         sandbox_id = None
         try:
-            if sandbox_id := _addressed_sandbox(headers):
+            if sandbox_id := _addressed_sandbox(scope["path"], headers):
                 await self._to_sandbox(sandbox_id, headers, scope, receive, noting_send)
             elif scope["path"] == "/files":
                 await self._to_sandbox(None, headers, scope, receive, noting_send)
@@ -126,13 +126,20 @@ class App:
         return None
 
 
-def _addressed_sandbox(headers: dict[bytes, bytes]) -> str | None:
+def _addressed_sandbox(path: str, headers: dict[bytes, bytes]) -> str | None:
     if host := _SANDBOX_HOST.match(headers.get(b"host", b"")):
         port, sandbox_id = host.groups()
+    elif b"x-api-key" in headers and path.startswith("/sandboxes/"):
+        return None  # e2b 2.20 sends the routing headers with its connect call too
     else:
         port, sandbox_id = headers.get(b"e2b-sandbox-port"), headers.get(b"e2b-sandbox-id")
     if port is None and sandbox_id is None:
-        return None
+        # After its connect call, e2b 2.20 sends nothing but the token.
+        sandbox_id = Tokens.claimed_sandbox(headers.get(b"x-access-token", b""))
+        for_envd = path in ("/files", "/health") or envd.is_rpc(path)
+        if not (sandbox_id and for_envd) or b"x-api-key" in headers:
+            return None
+        port = ENVD_PORT
     if not (port and sandbox_id):
         raise InvalidArgument("E2b-Sandbox-Id and E2b-Sandbox-Port must be sent together")
     if not _SANDBOX_ID.fullmatch(sandbox_id):

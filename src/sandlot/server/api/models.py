@@ -61,7 +61,13 @@ class NewSandbox(_Request):
     secure: bool | None = Field(None, description="Every sandbox is secured, whatever this says.")
     # Older clients send these two as true unless they are told otherwise.
     allow_internet_access: bool | None = None
-    autoPauseMemory: Literal[True] | None = None
+    autoPauseMemory: bool | None = None
+
+    @model_validator(mode="after")
+    def _refuse_pause_options(self) -> Self:
+        if self.autoPauseMemory is False:
+            raise Unsupported(f"autoPauseMemory cannot be honoured: {_PAUSE}")
+        return self
 
 
 class Connect(_Request):

@@ -14,6 +14,7 @@ from connectrpc.codec import Codec, proto_binary_codec, proto_json_codec
 from connectrpc.errors import ConnectError
 from connectrpc.server import ConnectASGIApplication
 from protobuf import Oneof
+from pydantic_core import from_json
 from starlette.types import Message, Receive, Scope, Send
 
 from sandlot.server.api.errors import to_connect
@@ -26,6 +27,7 @@ _DEFAULT_KEEPALIVE = 90
 _UNARY_TYPES = (b"application/json", b"application/proto")
 _STREAM_TYPES = (b"application/connect+json", b"application/connect+proto")
 _ENVELOPE = 5
+_SAFE_NESTING = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +60,9 @@ async def serve(
     content_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
     if content_type in _STREAM_TYPES:
         receive = _whole_frames(receive)
-    elif content_type not in _UNARY_TYPES:
+    elif content_type in _UNARY_TYPES:
+        receive = _bounded(receive)
+    else:
         allowed = b", ".join(_UNARY_TYPES + _STREAM_TYPES).decode()
         raise InvalidArgument(f"Content-Type must be one of {allowed}")
     for name in (b"content-encoding", b"connect-content-encoding"):
@@ -110,6 +114,21 @@ def _number(headers: dict[bytes, bytes], name: str) -> int | None:
     return int(value) or None
 
 
+def _bounded(receive: Receive) -> Receive:
+    """connectrpc would answer resource_exhausted, which clients take to mean "try again"."""
+    size = 0
+
+    async def checked() -> Message:
+        nonlocal size
+        message = await receive()
+        if (size := size + len(message["body"])) > MAX_MESSAGE_BYTES:
+            limit = MAX_MESSAGE_BYTES >> 20
+            raise ConnectError(Code.INVALID_ARGUMENT, f"a message cannot exceed {limit} MiB")
+        return message
+
+    return checked
+
+
 def _whole_frames(receive: Receive) -> Receive:
     """connectrpc passes over a last frame that is cut short, and over unknown flags."""
     envelope, remaining, frames = b"", 0, 0
@@ -152,6 +171,9 @@ class _Codec:
 
     def decode(self, data: bytes | bytearray, message_class: type[Any]) -> Any:
         try:
+            # protobuf's JSON parser overflows the stack on deep nesting. This one refuses it.
+            if self.name() == "json" and data.count(b"[") + data.count(b"{") > _SAFE_NESTING:
+                from_json(data)
             return self._decode(data, message_class)
         except Exception as error:
             problem = ascii(str(error)[:200])

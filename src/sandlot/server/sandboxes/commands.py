@@ -6,7 +6,7 @@ import os
 import secrets
 import signal
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from sandlot.server.agent import processes
@@ -19,9 +19,11 @@ from sandlot.server.errors import (
     LimitReached,
     NotFound,
     SandlotError,
+    Unauthenticated,
     WrongState,
 )
 from sandlot.server.sandboxes import inputs
+from sandlot.server.sandboxes.accounts import Accounts
 from sandlot.server.sandboxes.pacing import Pace
 from sandlot.server.sandboxes.sandbox import Sandbox
 
@@ -90,9 +92,10 @@ Event = Started | Output | Ended | None  # None is a keepalive
 
 async def start(sandbox: Sandbox, command: Command, pace: Pace) -> AsyncGenerator[Event]:
     """The command runs on if the stream is dropped. Its timeout kills it, listener or not."""
-    launch = await _prepare(sandbox, command)
-    try:
-        async with processes.start(sandbox.agent, launch) as listener:
+    _check(command)
+    with _explained(command.config.cmd):
+        async with AsyncExitStack() as stack:
+            listener = await _launch(sandbox, command, stack)
             # Arguments often hold secrets, so they stay out of the log.
             sandbox.log("info", f"process {listener.pid} started: {command.config.cmd[:200]}")
             yield Started(listener.pid)
@@ -102,8 +105,6 @@ async def start(sandbox: Sandbox, command: Command, pace: Pace) -> AsyncGenerato
             if Cause.TIMED_OUT in event.causes:
                 raise DeadlineExceeded("the command reached its timeout, and was killed")
             yield ended
-    except AgentError as error:
-        raise _explain_start(error, launch) or _explain(error, launch.argv[0]) from error
 
 
 async def connect(sandbox: Sandbox, selector: Selector, pace: Pace) -> AsyncGenerator[Event]:
@@ -145,19 +146,45 @@ async def resize(sandbox: Sandbox, selector: Selector, terminal: Terminal) -> No
         await processes.resize(sandbox.agent, selector, terminal.cols, terminal.rows)
 
 
-async def _prepare(sandbox: Sandbox, command: Command) -> processes.Launch:
+def _check(command: Command) -> None:
     config = command.config
     if not config.cmd:
         raise InvalidArgument("the request names no program to run")
     if len(config.args) > _MAX_ARGUMENTS:
         raise InvalidArgument(f"a command can have at most {_MAX_ARGUMENTS} arguments")
-    argv = (config.cmd, *config.args)
-    for argument in argv:
+    for argument in (config.cmd, *config.args):
         inputs.check_text(argument, "the command, or one of its arguments,", inputs.MAX_STRING)
     inputs.check_text(command.tag, "the tag", MAX_TAG)
     inputs.check_variables(config.envs)
 
-    user = await sandbox.user(command.user)
+
+async def _launch(sandbox: Sandbox, command: Command, stack: AsyncExitStack) -> Listener:
+    async def start_with(accounts: Accounts, stamp: int) -> Listener:
+        launch = _describe(sandbox, command, accounts, stamp)
+        try:
+            return await stack.enter_async_context(processes.start(sandbox.agent, launch))
+        except AgentError as error:
+            if explanation := _explain_start(error, launch):
+                raise explanation from error
+            raise
+
+    # Accounts seldom change, and having the agent check the last ones saves a round trip.
+    accounts, stamp = sandbox.last_accounts()
+    if stamp:
+        try:
+            return await start_with(accounts, stamp)
+        except Unauthenticated:
+            pass  # the user may have been added since
+        except AgentError as error:
+            if error.step != "accounts":
+                raise
+    return await start_with(await sandbox.accounts(), 0)
+
+
+def _describe(
+    sandbox: Sandbox, command: Command, accounts: Accounts, stamp: int
+) -> processes.Launch:
+    config, user = command.config, accounts.user(command.user or sandbox.record.build.user)
     env = {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
     env |= {**sandbox.variables(), **config.envs}
     env["SANDLOT_PATH"] = env["PATH"]  # for the template's profile to restore in a login shell
@@ -173,11 +200,12 @@ async def _prepare(sandbox: Sandbox, command: Command) -> processes.Launch:
         gid=user.gid,
         groups=user.groups,
         cwd=user.resolve(config.cwd or "", sandbox.record.build.workdir),
-        argv=argv,
+        argv=(config.cmd, *config.args),
         envp=[f"{name}={value}" for name, value in env.items()],
         input=Input.PTY if command.terminal else Input.PIPE if command.stdin else Input.NONE,
         cols=terminal.cols,
         rows=terminal.rows,
+        accounts_stamp=stamp,
     )
 
 

@@ -17,7 +17,7 @@ from sandlot.server.errors import (
 )
 from sandlot.server.model import SandboxRecord, now
 from sandlot.server.runtime import Machine
-from sandlot.server.sandboxes.accounts import Accounts, User
+from sandlot.server.sandboxes.accounts import Accounts
 from sandlot.server.sandboxes.journal import Journal
 from sandlot.server.sandboxes.metrics import History
 
@@ -83,8 +83,9 @@ class Sandbox:
             self._accounts_stamp, self._accounts = changed[0], _parse_accounts(*changed[1:])
         return self._accounts
 
-    async def user(self, name: str | None) -> User:
-        return (await self.accounts()).user(name or self.record.build.user)
+    def last_accounts(self) -> tuple[Accounts, int]:
+        """As they were last seen, with the stamp by which the agent can check them; 0 if never."""
+        return self._accounts, self._accounts_stamp
 
     def variables(self) -> dict[str, str]:
         record = self.record

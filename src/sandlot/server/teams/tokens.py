@@ -22,7 +22,13 @@ class Tokens:
             raise SetupError(f"{folder.master_key} is damaged", "Restore it from a backup.")
 
     def derive(self, purpose: Literal["access", "traffic", "request"], subject: str) -> str:
-        return hmac.digest(self._key, f"{purpose}:{subject}".encode(), "sha256").hex()
+        digest = hmac.digest(self._key, f"{purpose}:{subject}".encode(), "sha256").hex()
+        return f"{subject}_{digest}" if purpose == "access" else digest
+
+    @staticmethod
+    def claimed_sandbox(token: bytes) -> bytes:
+        """The id that an access token starts with, or nothing. It proves nothing by itself."""
+        return token.rpartition(b"_")[0]
 
     def grants_access(self, sandbox_id: str, token: bytes) -> bool:
         return hmac.compare_digest(self.derive("access", sandbox_id).encode(), token)

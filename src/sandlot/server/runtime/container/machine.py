@@ -186,7 +186,7 @@ class Container:
                 if self.cgroup.reached_memory_limit():
                     return "it ran out of memory that ending its commands could not free"
                 return "the host ran out of memory and killed it"
-        return "it was killed on the host, from outside Sandlot"
+        return "it was killed on the host, from outside Sandlot, or else its agent crashed"
 
     async def destroy(self) -> None:
         if self.pidfd >= 0:
