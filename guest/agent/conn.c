@@ -1,6 +1,7 @@
 #include "conn.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -11,6 +12,7 @@
 
 #define ACCEPTS_PER_TURN 64
 #define READ_SIZE 4096u
+#define SEND_BUFFER (1 << 20)
 
 static int listener = -1;
 static handler *(*find_handler)(enum frame);
@@ -32,6 +34,23 @@ void *conn_continue(struct conn *c, const struct operation *operation, size_t st
 
 void conn_send_empty(struct conn *c, enum frame type) {
     frame_end(&c->out, frame_begin(&c->out, type));
+}
+
+ssize_t conn_send_file(struct conn *c, int fd, size_t size) {
+    if (c->pipe[0] < 0) {
+        int room = SEND_BUFFER;
+        if (pipe2(c->pipe, O_NONBLOCK | O_CLOEXEC) < 0) return -1;
+        /* Both are for speed alone, and the kernel may grant less. */
+        fcntl(c->pipe[0], F_SETPIPE_SZ, (int)size);
+        setsockopt(c->fd, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
+    }
+    ssize_t moved = splice(fd, NULL, c->pipe[1], NULL, size, SPLICE_F_NONBLOCK);
+    if (moved > 0) {
+        put_u32(&c->out, (uint32_t)moved);
+        put_u8(&c->out, FRAME_DATA);
+        c->piped = (size_t)moved;
+    }
+    return moved;
 }
 
 void conn_succeed(struct conn *c) {
@@ -88,8 +107,7 @@ static void accept_some(void *unused) {
             continue;
         }
         struct conn *c = xcalloc(1, sizeof *c);
-        c->fd = fd;
-        c->next = conns;
+        *c = (struct conn){.next = conns, .fd = fd, .pipe = {-1, -1}};
         conns = c;
         receive(c);
     }
@@ -112,6 +130,7 @@ static bool deliver(struct conn *c, enum frame type, struct reader *payload) {
 
 /* Returns false if the operation has no room for the next frame. */
 static bool deliver_frames(struct conn *c) {
+    if (c->piped > 0 && buf_size(&c->in) > 0) return false; /* a reply would land inside a frame */
     for (size_t size; !c->finished && (size = next_frame_size(c)) > 0;) {
         if (size > FRAME_HEADER + FRAME_MAX) {
             conn_fail(c, EMSGSIZE, "request");
@@ -127,13 +146,20 @@ static bool deliver_frames(struct conn *c) {
 }
 
 static void flush(struct conn *c) {
-    if (buf_size(&c->out) == 0) return;
-    ssize_t sent = send(c->fd, buf_bytes(&c->out), buf_size(&c->out), MSG_NOSIGNAL);
-    if (sent >= 0)
+    ssize_t sent = 0;
+    if (buf_size(&c->out) > 0 && (sent = send(c->fd, buf_bytes(&c->out), buf_size(&c->out), 0)) > 0)
         buf_consume(&c->out, (size_t)sent);
-    else if (errno != EAGAIN)
+    if (buf_size(&c->out) == 0 && c->piped > 0 &&
+        (sent = splice(c->pipe[0], NULL, c->fd, NULL, c->piped, SPLICE_F_NONBLOCK)) > 0)
+        c->piped -= (size_t)sent;
+    if (sent < 0 && errno != EAGAIN) { /* what the server sent before it left is still to be read */
         buf_consume(&c->out, buf_size(&c->out));
+        c->finished |= c->piped > 0;
+        c->piped = 0;
+    }
 }
+
+static bool is_full(const struct conn *c) { return c->piped > 0 || buf_size(&c->out) >= CONN_WINDOW; }
 
 static void release(struct conn *c) {
     if (c->operation && c->operation->release) c->operation->release(c);
@@ -147,13 +173,13 @@ static bool turn(struct conn *c) {
     bool has_room = deliver_frames(c), has_work = false;
     if (c->hung_up && !c->must_finish) return false;
     if (!c->finished && c->operation && c->operation->step)
-        has_work = buf_size(&c->out) >= CONN_WINDOW || c->operation->step(c);
+        has_work = is_full(c) || c->operation->step(c);
     if (c->finished) release(c); /* before the reply, so that the server sees the cleanup done */
     flush(c);
 
-    size_t unsent = buf_size(&c->out);
+    size_t unsent = buf_size(&c->out) + c->piped;
     if (c->finished && unsent == 0) return false;
-    if (has_work && unsent < CONN_WINDOW) loop_again();
+    if (has_work && !is_full(c)) loop_again();
     if (unsent > 0) loop_want(c->fd, POLLOUT, NULL, NULL);
     /* With no events asked for, poll still reports a hang-up. */
     if (!c->hung_up) loop_want(c->fd, has_room && !c->finished ? POLLIN : 0, receive, c);
@@ -169,6 +195,8 @@ void conns_turn(void) {
         *link = c->next;
         release(c);
         close(c->fd);
+        close_fd(&c->pipe[0]);
+        close_fd(&c->pipe[1]);
         buf_free(&c->in);
         buf_free(&c->out);
         free(c);

@@ -1,6 +1,8 @@
 /* Connections from the server. Each carries one operation. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "wire.h"
 
 /* An operation stops producing while this much is waiting to be sent. */
@@ -22,6 +24,8 @@ struct conn {
     struct conn *next;
     int fd;
     struct buf in, out;
+    int pipe[2];  /* made by conn_send_file */
+    size_t piped; /* bytes in the pipe, which follow those in `out` */
     const struct operation *operation;
     void *state;
     bool finished;    /* close once `out` has been sent */
@@ -37,6 +41,9 @@ void conns_turn(void);
 /* Keeps the connection open after its handler returns. Returns zeroed state. */
 void *conn_continue(struct conn *c, const struct operation *operation, size_t state_size);
 void conn_send_empty(struct conn *c, enum frame type);
+/* Sends a data frame of up to `size` bytes of a file, without copying them. Nothing else may be sent
+ * until `step` is next called. Returns as read does. */
+ssize_t conn_send_file(struct conn *c, int fd, size_t size);
 /* These two send the last frame. `step` names what failed, for the server to explain. */
 void conn_succeed(struct conn *c);
 void conn_fail(struct conn *c, int error, const char *step);

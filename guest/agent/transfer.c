@@ -12,7 +12,9 @@
 #include "operations.h"
 #include "path.h"
 
-#define READ_CHUNK (256u << 10)
+#define READ_CHUNK (1u << 20)
+#define HUGE_FILE (256 << 20)
+#define DROP_STEP (8 << 20)
 #define COPY_CHUNK (4u << 20)
 
 static bool is_regular(const struct stat *status) {
@@ -32,20 +34,41 @@ static int open_regular(const char *path, int flags, struct stat *status) {
 struct download {
     int fd;
     uint64_t left;
+    off_t size, position, dropped;
 };
+
+/* A file that is near the size of the sandbox's memory would push its own unread pages out of the
+ * cache, and everything else with them. So what has been sent of a huge file is let go. */
+static void drop_behind(struct download *d) {
+    off_t end = (d->position - DROP_STEP) / DROP_STEP * DROP_STEP; /* the socket holds the rest */
+    if (d->size < HUGE_FILE || end <= d->dropped) return;
+    posix_fadvise(d->fd, d->dropped, end - d->dropped, POSIX_FADV_DONTNEED);
+    d->dropped = end;
+}
+
+static ssize_t copy_content(struct conn *c, int fd, size_t want) {
+    size_t mark = frame_begin(&c->out, FRAME_DATA);
+    ssize_t size = read(fd, buf_reserve(&c->out, want), want);
+    if (size <= 0) {
+        frame_cancel(&c->out, mark);
+        return size;
+    }
+    c->out.end += (size_t)size;
+    frame_end(&c->out, mark);
+    return size;
+}
 
 static bool send_content(struct conn *c) {
     struct download *d = c->state;
     size_t want = d->left < READ_CHUNK ? (size_t)d->left : READ_CHUNK;
-    size_t mark = frame_begin(&c->out, FRAME_DATA);
-    ssize_t size = read(d->fd, buf_reserve(&c->out, want), want);
+    /* Small files are not worth a pipe, and those in /proc cannot be spliced. */
+    ssize_t size = (d->size > READ_CHUNK ? conn_send_file : copy_content)(c, d->fd, want);
     if (size > 0) {
-        c->out.end += (size_t)size;
         d->left -= (uint64_t)size;
-        frame_end(&c->out, mark);
+        d->position += size;
+        drop_behind(d);
         return true;
     }
-    frame_cancel(&c->out, mark);
     if (size < 0)
         conn_fail(c, errno, "read");
     else
@@ -77,7 +100,8 @@ void op_read(struct conn *c, struct reader *r) {
     put_u64(&c->out, (uint64_t)offset);
     frame_end(&c->out, mark);
     struct download *d = conn_continue(c, &reading, sizeof *d);
-    *d = (struct download){fd, length};
+    *d = (struct download){fd, length, status.st_size, offset, offset};
+    posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
 }
 
 /* An upload that fails leaves things as they were. A new file is removed again. An existing one is

@@ -12,6 +12,7 @@ from sandlot.server.errors import LimitReached, SandlotError, TooLarge
 MAX_OPERATIONS = 1000
 _DATA_FRAME = 256 << 10
 _READ_AHEAD = 64 << 10
+_SEND_BUFFER = 1 << 20
 _MAX_ERRNO = 4095
 
 
@@ -59,6 +60,7 @@ class Channel:
         self._explain = explain
         self._buffer = bytearray()
         self._closed_by_agent = False
+        self._enlarged = False
 
     async def _ready(self, writing: bool = False) -> None:
         loop, fd = asyncio.get_running_loop(), self._socket.fileno()
@@ -87,6 +89,10 @@ class Channel:
 
     async def send_data(self, data: bytes | memoryview) -> None:
         view = memoryview(data)
+        if len(view) > _READ_AHEAD and not self._enlarged:
+            # With room for several frames, the agent writes one while the next is on its way.
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
+            self._enlarged = True
         for start in range(0, len(view), _DATA_FRAME):
             await self.send(Frame.DATA, view[start : start + _DATA_FRAME])
             if self._closed_by_agent:
@@ -122,15 +128,35 @@ class Channel:
             self._buffer += await self._read(_READ_AHEAD, wait=False)
         return False
 
+    async def _header(self, read_ahead: int) -> tuple[int, int]:
+        """The next frame's size and kind. It stays in the buffer."""
+        while len(self._buffer) < HEADER.size:
+            # Waiting first lets other tasks run even when the agent never pauses.
+            self._buffer += await self._read(read_ahead, wait=True)
+        size, kind = HEADER.unpack_from(self._buffer)
+        if size > MAX_FRAME:
+            raise MalformedReply
+        return size, kind
+
+    async def data(self) -> AsyncIterator[bytes]:
+        """Yields the bytes of DATA frames as they arrive, up to the closing OK."""
+        while True:
+            missing, kind = await self._header(read_ahead=HEADER.size)
+            if kind != Frame.DATA:
+                await self.expect(Frame.OK)
+                return
+            piece = bytes(self._buffer[HEADER.size : HEADER.size + missing])
+            del self._buffer[: HEADER.size + missing]
+            while missing:
+                piece = piece or await self._read(min(missing, _DATA_FRAME), wait=False)
+                missing -= len(piece)
+                yield piece
+                piece = b""
+
     async def receive(self) -> tuple[int, Reader]:
         """Raises AgentError for an error frame."""
         buffer = self._buffer
-        while len(buffer) < HEADER.size:
-            # Waiting first lets other tasks run even when the agent never pauses.
-            buffer += await self._read(_READ_AHEAD, wait=True)
-        size, kind = HEADER.unpack_from(buffer)
-        if size > MAX_FRAME:
-            raise MalformedReply
+        size, kind = await self._header(_READ_AHEAD)
         pieces = [bytes(buffer[HEADER.size : HEADER.size + size])]
         del buffer[: HEADER.size + size]
         missing = size - len(pieces[0])
@@ -148,7 +174,7 @@ class Channel:
             raise MalformedReply
         return reply
 
-    async def each(self, wanted: Frame, max_bytes: int | None = None) -> AsyncIterator[Reader]:
+    async def each(self, wanted: Frame, max_bytes: int) -> AsyncIterator[Reader]:
         """Yields frames of one kind up to the closing OK."""
         total = 0
         while True:
@@ -158,6 +184,6 @@ class Channel:
             if kind != wanted:
                 raise MalformedReply
             total += HEADER.size + len(reply)
-            if max_bytes is not None and total > max_bytes:
+            if total > max_bytes:
                 raise TooLarge(f"the answer is larger than {max_bytes >> 20} MiB")
             yield reply

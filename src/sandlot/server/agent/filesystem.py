@@ -106,8 +106,7 @@ async def read(agent: Agent, path: str, offset: int, length: int | None) -> Asyn
     fields = text(path), u64(offset), u64(-1 if length is None else length)
     async with agent.open(Frame.READ, *fields) as channel:
         reply = await channel.expect(Frame.OK)
-        chunks = (chunk.rest() async for chunk in channel.each(Frame.DATA))
-        yield Download(reply.size(), _seconds(reply), reply.size(), chunks)
+        yield Download(reply.size(), _seconds(reply), reply.size(), channel.data())
 
 
 async def write(

@@ -1,7 +1,7 @@
 """uvicorn's HTTP connection, with the limits that it lacks."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
@@ -54,6 +54,12 @@ class Connection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._buffered = 0
+        # uvicorn copies each piece into a bytearray and out again. Appending to empty bytes, and
+        # taking bytes of bytes, both copy nothing, which saves a quarter of an upload's cost.
+        if not self.cycle.body:
+            self.cycle.body = cast(bytearray, b"")
+        elif isinstance(cast(object, self.cycle.body), bytes):
+            self.cycle.body = bytearray(self.cycle.body)
         super().on_body(body)
 
     def send_400_response(self, msg: str) -> None:

@@ -213,6 +213,12 @@ class CgroupParent:
             folder = mounts[UNIFIED][1] + (beneath or "")
             if not Path(folder).is_dir():
                 raise SetupError(f"cgroup_parent names {folder}, which does not exist")
+            # Only the true root, which has no cgroup.type, may. A container's root is not that.
+            if Path(folder, "cgroup.type").exists() and read(f"{folder}/cgroup.procs"):
+                raise SetupError(
+                    f"{folder} holds processes, so groups beneath it cannot have limits",
+                    "Move them into a child group, or set cgroup_parent to a group that has none.",
+                )
             missing = set(_V2_CONTROLLERS) - set(read(f"{folder}/cgroup.controllers").split())
         else:
             raise SetupError("no cgroups are mounted", "Run: mount -t cgroup2 none /sys/fs/cgroup")
