@@ -115,9 +115,15 @@ static void reap(void *unused) {
     struct signalfd_siginfo info;
     if (read(child_signals, &info, sizeof info) < 0) return;
     int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;)
-        for (struct command *c = commands; c; c = c->next)
-            if (c->child.pid == pid && !c->ended) end(c, status);
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+        struct command **link = &commands, *c;
+        while ((c = *link) && (c->child.pid != pid || c->ended)) link = &c->next;
+        if (!c) continue;
+        end(c, status);
+        *link = c->next; /* a long job's result is as new as its end */
+        c->next = commands;
+        commands = c;
+    }
 }
 
 /* Output is kept until the fastest listener has it, and when the log is full the command waits.

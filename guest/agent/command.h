@@ -32,7 +32,7 @@ struct command {
     uint32_t flags;
 };
 
-/* Newest first, so a pid or tag that was used twice finds its latest command. */
+/* Latest to start or end first, so a pid or tag that was used twice finds its latest command. */
 extern struct command *commands;
 
 int commands_init(void);

@@ -209,6 +209,18 @@ static int replace_metadata(const struct upload *u) {
     return error;
 }
 
+/* Once the old content is touched there is no way back, so the room is claimed first. */
+static int reserve_room(const struct upload *u) {
+    struct stat spool;
+    if (fstat(u->spool, &spool) < 0) return -1;
+    if (spool.st_size == 0 || fallocate(u->fd, FALLOC_FL_KEEP_SIZE, 0, spool.st_size) == 0 ||
+        errno == EOPNOTSUPP)
+        return 0;
+    int error = errno;
+    if (ftruncate(u->fd, u->status.st_size) == 0) errno = error; /* gives back what it did get */
+    return -1;
+}
+
 static bool take_end(struct conn *c) {
     struct upload *u = c->state;
     if (u->spool >= 0 && claim_target(u) < 0) {
@@ -216,11 +228,15 @@ static bool take_end(struct conn *c) {
         conn_fail(c, errno, "open");
         return true;
     }
+    if (u->spool >= 0 && reserve_room(u) < 0) {
+        conn_fail(c, errno, "write");
+        return true;
+    }
     u->received = c->must_finish = true;
     int error = replace_metadata(u);
     if (error)
         conn_fail(c, error, "metadata");
-    else if (u->spool >= 0 && (fchown(u->fd, u->uid, u->gid) < 0 || ftruncate(u->fd, 0) < 0))
+    else if (u->spool >= 0 && fchown(u->fd, u->uid, u->gid) < 0)
         conn_fail(c, errno, "write");
     return true;
 }
@@ -244,16 +260,13 @@ static bool take_content(struct conn *c, enum frame type, struct reader *r) {
 static bool commit(struct conn *c) {
     struct upload *u = c->state;
     if (!u->received) return false;
-    off_t from = u->copied;
     ssize_t size = u->spool < 0 ? 0 : sendfile(u->fd, u->spool, &u->copied, COPY_CHUNK);
-    if (size < 0) {
+    if (size < 0 || (size == 0 && u->spool >= 0 && ftruncate(u->fd, u->copied) < 0)) {
         conn_fail(c, errno, "write");
     } else if (size == 0) {
         free(u->created);
         u->created = NULL;
         conn_succeed(c);
-    } else if (size == COPY_CHUNK) { /* so that the content never needs room twice over */
-        fallocate(u->spool, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, from, size);
     }
     return size > 0;
 }

@@ -178,7 +178,7 @@ def test_a_command_that_the_host_had_no_memory_for_does_not_blame_the_sandbox(st
                 (parent / name).write_text(str(128 << 20))
     with pytest.raises(CommandExitException) as caught:
         sandbox.commands.run("tail /dev/zero")
-    assert "the host, not the sandbox, ran out of memory" in caught.value.error
+    assert "out of memory on the host, not in the sandbox" in caught.value.error
 
 
 def test_deaths_while_no_server_ran_each_get_their_reason(start_server):

@@ -219,3 +219,14 @@ def test_make_runs_one_job_in_a_sandbox_with_one_cpu(create_sized):
     sandbox.files.write("Makefile", makefile)
     result = sandbox.commands.run("make -j$(nproc)")
     assert (result.stdout.split(), result.stderr) == (["-j1"], "")
+
+
+def test_a_long_jobs_result_outlasts_the_many_commands_that_ran_beside_it(sandbox):
+    job = sandbox.commands.run("read go; exit 7", background=True, stdin=True, timeout=0)
+    job.disconnect()
+    for _ in range(1030):
+        sandbox.commands.run("", shell=["/bin/true"])
+    sandbox.commands.send_stdin(job.pid, "go\n")
+    eventually(lambda: not sandbox.commands.list())
+    with pytest.raises(CommandExitException, match="code 7"):
+        sandbox.commands.connect(job.pid).wait()

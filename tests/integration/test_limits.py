@@ -40,6 +40,11 @@ def test_a_memory_hog_dies_with_the_reason_and_nothing_else_does(create, command
     assert neighbour.commands.run(HOG).exit_code == 0
 
 
+def test_a_command_that_fails_beside_a_memory_hog_is_not_said_to_be_the_victim(create):
+    error = failure(create(memory_mb=128), f"{HOG}; exit 3").error
+    assert error.startswith("exit status 3 (meanwhile a process was killed, out of memory")
+
+
 def test_memory_that_no_process_owns_cannot_take_the_sandbox_down(create):
     sandbox = create(memory_mb=128)
     assert "No space left" in failure(sandbox, "head -c 200M /dev/zero > /dev/shm/a").stderr
@@ -117,6 +122,24 @@ def test_a_full_disk_is_reported_loses_nothing_and_can_be_cleared(start_server):
     neighbour.commands.run("head -c 50M /dev/zero > big")
     sandbox.files.remove("big")
     sandbox.commands.run("head -c 50M /dev/zero > big")
+
+
+@pytest.mark.parametrize("path", ["/tmp/kept", "/dev/shm/kept"])
+def test_an_overwrite_that_arrives_whole_but_cannot_be_stored_keeps_the_old_file(
+    start_server, path
+):
+    sandbox = create_on(start_server(disk_mb=100), memory_mb=64)
+    sandbox.files.write(path, "precious")
+    folder = os.path.dirname(path)  # noqa: PTH120
+    spare = 5 << 20 if folder == "/tmp" else 1 << 20
+    sandbox.commands.run(
+        f"fallocate -l $(($(stat -f -c '%a * %S' {folder}) - {spare})) {folder}/big"
+    )
+    with pytest.raises(NotEnoughSpaceException):
+        sandbox.files.write(path, b"x" * (3 << 20))
+    assert sandbox.files.read(path) == "precious"
+    sandbox.files.write(path, "short")
+    assert sandbox.files.read(path) == "short"
 
 
 def test_deleted_files_are_given_back_to_the_host(server, sandbox):

@@ -180,3 +180,12 @@ def test_a_gibibyte_goes_each_way_in_flat_memory(start_server):
             time.sleep(1)
     assert (size, received.digest()) == (1024 * MIB, sent.digest())
     assert server.memory("VmHWM") - before < 64 * MIB
+
+
+def test_an_upload_that_offers_http2_is_stored_whole(server, sandbox):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    headers = offer | {"Content-Type": "application/octet-stream"}
+    client = server.envd(sandbox.sandbox_id)
+    for content in (b"hello", b"x" * 1_000_000):
+        client.post("/files?path=/tmp/f", content=content, headers=headers).raise_for_status()
+        assert client.get("/files?path=/tmp/f", headers=offer).content == content

@@ -110,7 +110,7 @@ def test_the_server_and_the_hosts_abstract_sockets_cannot_be_dialled(server, gue
         assert errno_of(guest, dial) == errno.ECONNREFUSED
 
 
-def test_the_agent_refuses_callers_inside_and_cannot_be_killed_or_traced(guest):
+def test_the_agent_refuses_callers_inside_and_cannot_be_signalled_or_traced(guest):
     hello = "s = socket.socket(socket.AF_UNIX); s.connect(b'\\0sandlot-agent'); "
     hello += "s.send(bytes([0, 0, 0, 0, 1])); s.recv(1) or s.send(b'x')"
     assert errno_of(guest, hello) in (errno.EPIPE, errno.ECONNRESET)
@@ -139,6 +139,8 @@ NUMBERS = {
         "userfaultfd": 323,
         "perf": 298,
         "mount": 165,
+        "aio": 206,
+        "timer_create": 222,
     },
     "aarch64": {
         "keyctl": 219,
@@ -147,6 +149,8 @@ NUMBERS = {
         "userfaultfd": 282,
         "perf": 241,
         "mount": 40,
+        "aio": 0,
+        "timer_create": 107,
     },
 }[platform.machine()]
 
@@ -159,6 +163,7 @@ NUMBERS = {
         f"call({NUMBERS['userfaultfd']}, 1)",
         f"call({NUMBERS['perf']}, 0, 0, 0, 0, 0)",
         f"call({NUMBERS['clone']}, 0x10000011, 0, 0, 0, 0)",  # CLONE_NEWUSER
+        f"call({NUMBERS['aio']}, 1, 0)",
         "call(435, 0, 0)",  # clone3
         "call(425, 1, 0)",  # io_uring_setup
         "call(430, b'tmpfs', 0)",  # fsopen
@@ -201,6 +206,12 @@ def test_guest_root_cannot_mount(guest):
         errno_of(guest, f"call({NUMBERS['mount']}, b'none', b'/mnt', b'tmpfs', 0, 0)")
         == errno.EPERM
     )
+
+
+def test_a_guest_cannot_use_up_the_signals_that_the_hosts_root_may_queue(guest):
+    timers = "[call({}, 1, 0, ctypes.byref(ctypes.c_long())) for _ in range({})]"  # each holds one
+    assert errno_of(guest, timers.format(NUMBERS["timer_create"], 200)) == 0
+    assert errno_of(guest, timers.format(NUMBERS["timer_create"], 300)) == errno.EAGAIN
 
 
 def test_a_sandbox_gets_only_a_share_of_the_hosts_inotify_instances(guest):

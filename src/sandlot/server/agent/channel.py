@@ -13,6 +13,7 @@ MAX_OPERATIONS = 1000
 _DATA_FRAME = 256 << 10
 _READ_AHEAD = 64 << 10
 _SEND_BUFFER = 1 << 20
+_FRAMES_PER_TURN = 16
 _MAX_ERRNO = 4095
 
 
@@ -61,6 +62,7 @@ class Channel:
         self._buffer = bytearray()
         self._closed_by_agent = False
         self._enlarged = False
+        self._frames = 0
 
     async def _ready(self, writing: bool = False) -> None:
         loop, fd = asyncio.get_running_loop(), self._socket.fileno()
@@ -130,6 +132,9 @@ class Channel:
 
     async def _header(self, read_ahead: int) -> tuple[int, int]:
         """The next frame's size and kind. It stays in the buffer."""
+        self._frames += 1
+        if self._frames % _FRAMES_PER_TURN == 0:  # one read can bring thousands
+            await asyncio.sleep(0)
         while len(self._buffer) < HEADER.size:
             # Waiting first lets other tasks run even when the agent never pauses.
             self._buffer += await self._read(read_ahead, wait=True)

@@ -100,8 +100,7 @@ class App:
             tokens = [(sandbox_id, self._tokens.derive("access", sandbox_id))]
         else:
             tokens = [(each.id, each.access_token) for each in self._fleet.sandboxes.values()]
-        signer = next((name for name, token in tokens if url.signed_with(token)), None)
-        if signer is None:
+        if (signer := url.signer(tokens)) is None:
             raise Unauthenticated("the signature is wrong, or its sandbox has ended")
         if url.expiration and int(url.expiration) < time.time():
             raise Unauthenticated("signature is already expired")

@@ -3,10 +3,14 @@
 import asyncio
 from typing import Any, cast
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from sandlot.server.api.errors import rest_error
 
+# In each request's scope: a future that is done once the connection has gone. ASGI itself reports
+# that only to someone who is reading, and `send` never fails.
+CLOSED = "sandlot.closed"
 MAX_HEAD_BYTES = 64 << 10
 HEAD_SECONDS = 60
 _SHUTDOWN_SECONDS = 1
@@ -16,6 +20,7 @@ class Connection(HttpToolsProtocol):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._buffered = 0  # bytes since the parser last handed anything on
+        self._closed: asyncio.Future[None] = self.loop.create_future()
         self._in_head = True
         self._head_timer: asyncio.TimerHandle | None = None
 
@@ -34,18 +39,43 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_timing()
+        self._closed.set_result(None)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         self._buffered += len(data)
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        try:
+            self._parse(data)
+        except httptools.HttpParserError:
+            self.send_400_response("the request is not valid HTTP/1.1")
         if self._buffered > MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response(f"the request's headers exceed {MAX_HEAD_BYTES >> 10} KiB")
         self._time_head()
 
+    def _parse(self, data: bytes) -> None:
+        """The parser skips the body of a request that offers an upgrade, as `curl --http2` and
+        Java do unasked. The offer is declined by parsing the request again without it."""
+        while True:
+            try:
+                return self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                method, version = self.parser.get_method(), self.parser.get_http_version()
+                if method == b"CONNECT":
+                    raise httptools.HttpParserError from None
+                lines = [b"%s %s HTTP/%s" % (method, self.url, version.encode())]
+                lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+                data = b"\r\n".join([*lines, b"", data[upgrade.args[0] :]])
+                self.parser = httptools.HttpRequestParser(self)
+
+    def _should_upgrade(self) -> bool:
+        """Keeps uvicorn from starting a request that `_parse` will offer again."""
+        return True
+
     def on_message_begin(self) -> None:
         self._in_head = True
         super().on_message_begin()
+        cast(dict[str, Any], self.scope)[CLOSED] = self._closed
 
     def on_headers_complete(self) -> None:
         self._buffered, self._in_head = 0, False

@@ -2,13 +2,14 @@
 
 import asyncio
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from sandlot._gen.filesystem_connect import FilesystemASGIApplication
 from sandlot._gen.process_connect import ProcessASGIApplication
 from sandlot.server.api import files, rpc
+from sandlot.server.api.connection import CLOSED
 from sandlot.server.api.filesystem_service import FilesystemService
 from sandlot.server.api.process_service import ProcessService
 from sandlot.server.errors import NotFound, Unsupported
@@ -31,15 +32,23 @@ class Envd:
 
     async def serve(self, sandbox: Sandbox, scope: Scope, receive: Receive, send: Send) -> None:
         """The caller has checked the credential. The work is cancelled if the client leaves."""
-        client = _Client(receive)
+        closed: asyncio.Future[None] = scope[CLOSED]
+        working = True
+
+        def cancel(_closed: object) -> None:
+            if working:  # the call may have been queued just before the work ended
+                presence.reschedule(0)
+
         try:
-            async with client.presence:
-                await self._route(sandbox, scope, client.receive, send)
+            async with asyncio.timeout(None) as presence:
+                closed.add_done_callback(cancel)
+                await self._route(sandbox, scope, receive, send)
         except Exception:
-            if not client.left:  # whatever its leaving caused, there is nobody to tell
+            if not closed.done():  # whatever its leaving caused, there is nobody to tell
                 raise
         finally:
-            client.stop_watching()
+            working = False
+            closed.remove_done_callback(cancel)
 
     async def _route(self, sandbox: Sandbox, scope: Scope, receive: Receive, send: Send) -> None:
         method, path = scope["method"], scope["path"]
@@ -49,9 +58,6 @@ class Envd:
         if (method, path) == ("POST", "/files"):
             response = await files.upload(sandbox, Request(scope, receive))
             return await response(scope, receive, send)
-
-        while (await receive())["more_body"]:  # only then can the client's leaving be seen
-            pass
         match method, path:
             case "GET" | "HEAD", "/files":
                 return await files.download(sandbox, Request(scope), send)
@@ -62,36 +68,6 @@ class Envd:
             case _, "/files/compose":
                 raise Unsupported("Sandlot does not provide /files/compose; run cat instead")
         raise NotFound(f"a sandbox has no route {method} {path[:200]}")
-
-
-class _Client:
-    """ASGI reports a disconnect only to someone who is reading, and `send` never fails."""
-
-    def __init__(self, receive: Receive) -> None:
-        self.presence = asyncio.timeout(None)
-        self.left = False
-        self._receive = receive
-        self._watcher: asyncio.Task[None] | None = None
-
-    async def receive(self) -> Message:
-        if self._watcher:
-            await asyncio.Future()  # the request has been read, and the watcher has the rest
-        message = await self._receive()
-        if message["type"] == "http.disconnect":
-            self.left = True
-            raise ClientDisconnect
-        if not message["more_body"]:
-            self._watcher = asyncio.create_task(self._watch())
-        return message
-
-    async def _watch(self) -> None:
-        await self._receive()
-        self.left = True
-        self.presence.reschedule(0)
-
-    def stop_watching(self) -> None:
-        if self._watcher:
-            self._watcher.cancel()
 
 
 async def _usage(sandbox: Sandbox) -> dict[str, float]:

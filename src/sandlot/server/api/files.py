@@ -18,6 +18,7 @@ from sandlot.server.agent.filesystem import Download
 from sandlot.server.api import bodies
 from sandlot.server.api.errors import rest_error
 from sandlot.server.errors import InvalidArgument, SandboxUnreachable, TooLarge
+from sandlot.server.sandboxes.accounts import MAX_NAME, MAX_PATH
 from sandlot.server.sandboxes.files import Files
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.teams.tokens import SignedUrl
@@ -47,6 +48,10 @@ def signed_url(scope: Scope) -> SignedUrl | None:
     if not re.fullmatch(r"(-?[0-9]{1,18})?", expiration):
         raise InvalidArgument("signature_expiration must be a Unix time in seconds")
     path, username = query.get("path", ""), query.get("username", "")
+    if len(path) > MAX_PATH or len(username) > MAX_NAME:
+        raise InvalidArgument(
+            f"a path is at most {MAX_PATH} bytes long, and a user's name {MAX_NAME}"
+        )
     return SignedUrl(path, operation, username, expiration, query["signature"])
 
 

@@ -17,12 +17,16 @@ from protobuf import Oneof
 from pydantic_core import from_json
 from starlette.types import Message, Receive, Scope, Send
 
+from sandlot._gen.process_pb import SendInputRequest, StreamInputRequest
 from sandlot.server.api.errors import to_connect
 from sandlot.server.errors import InvalidArgument, NotFound, SandlotError
 from sandlot.server.sandboxes.pacing import Pace
 from sandlot.server.sandboxes.sandbox import Sandbox
 
 MAX_MESSAGE_BYTES = 16 << 20
+# Input is one field. A message with millions of them would hold up the event loop.
+_INPUT_MESSAGES = (SendInputRequest, StreamInputRequest)
+_MAX_WITHOUT_INPUT = 2 << 20
 _DEFAULT_KEEPALIVE = 90
 _UNARY_TYPES = (b"application/json", b"application/proto")
 _STREAM_TYPES = (b"application/connect+json", b"application/connect+proto")
@@ -121,7 +125,7 @@ def _bounded(receive: Receive) -> Receive:
     async def checked() -> Message:
         nonlocal size
         message = await receive()
-        if (size := size + len(message["body"])) > MAX_MESSAGE_BYTES:
+        if (size := size + len(message.get("body", b""))) > MAX_MESSAGE_BYTES:
             limit = MAX_MESSAGE_BYTES >> 20
             raise ConnectError(Code.INVALID_ARGUMENT, f"a message cannot exceed {limit} MiB")
         return message
@@ -136,6 +140,8 @@ def _whole_frames(receive: Receive) -> Receive:
     async def checked() -> Message:
         nonlocal envelope, remaining, frames
         message = await receive()
+        if message["type"] != "http.request":
+            return message
         rest = memoryview(message["body"])
         while rest:
             if remaining:
@@ -170,6 +176,9 @@ class _Codec:
         self._decode = codec.decode
 
     def decode(self, data: bytes | bytearray, message_class: type[Any]) -> Any:
+        if len(data) > _MAX_WITHOUT_INPUT and message_class not in _INPUT_MESSAGES:
+            limit = _MAX_WITHOUT_INPUT >> 20
+            raise ConnectError(Code.INVALID_ARGUMENT, f"this message cannot exceed {limit} MiB")
         try:
             # protobuf's JSON parser overflows the stack on deep nesting. This one refuses it.
             if self.name() == "json" and data.count(b"[") + data.count(b"{") > _SAFE_NESTING:

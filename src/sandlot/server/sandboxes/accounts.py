@@ -7,6 +7,9 @@ from sandlot.server.errors import InvalidArgument, Unauthenticated
 from sandlot.server.sandboxes import inputs
 
 MAX_PATH = 4095
+MAX_NAME = 256
+_MAX_ROWS = 4096
+_MAX_MEMBERSHIPS = 8192
 _MAX_ID = 2**32 - 2
 
 
@@ -36,12 +39,13 @@ def _is_id(field: str) -> bool:
 
 
 def _rows(content: bytes) -> list[list[str]]:
-    lines = content.decode(errors="replace").split("\n")
-    return [line.split(":") for line in lines if "\0" not in line]
+    lines = content.decode(errors="replace").split("\n", _MAX_ROWS)[:_MAX_ROWS]
+    rows = (line.split(":", 7) for line in lines if "\0" not in line)
+    return [row for row in rows if len(row[0]) <= MAX_NAME]
 
 
 class Accounts:
-    """Lines that make no sense are skipped, as libc skips them."""
+    """Lines that make no sense are skipped, as libc skips them. So is all beyond the limits."""
 
     def __init__(self, passwd: bytes, group: bytes) -> None:
         self._users: dict[str, tuple[int, int, str]] = {}
@@ -54,10 +58,12 @@ class Accounts:
                 self._user_names.setdefault(int(row[2]), row[0])
         # With root always known, a sandbox whose /etc/passwd is broken can be repaired.
         self._users.setdefault("root", (0, 0, "/root"))
+        room = _MAX_MEMBERSHIPS
         for row in _rows(group):
             if len(row) >= 4 and _is_id(row[2]):
                 self._group_names.setdefault(int(row[2]), row[0])
-                for member in row[3].split(","):
+                for member in row[3].split(",", room)[:room]:
+                    room -= 1
                     self._memberships.setdefault(member, []).append(int(row[2]))
 
     def user(self, name: str) -> User:

@@ -239,7 +239,11 @@ async def _conclude(sandbox: Sandbox, listener: Listener, exit_: Exit) -> Ended:
             Cause.OUT_OF_MEMORY in exit_.causes
             and not await sandbox.machine.ran_out_of_own_memory()
         ):
-            explanations[Cause.OUT_OF_MEMORY] = "the host, not the sandbox, ran out of memory"
+            explanations[Cause.OUT_OF_MEMORY] = "out of memory on the host, not in the sandbox"
+    if code not in (-1, 128 + signal.SIGKILL):  # the victim may have been another command
+        explanations[Cause.OUT_OF_MEMORY] = (
+            f"meanwhile a process was killed, {explanations[Cause.OUT_OF_MEMORY]}"
+        )
     # E2B's CLI knows a kill that it asked for by the bare status.
     asked_for = Cause.SIGNALLED in exit_.causes
     reasons = [

@@ -24,19 +24,15 @@ class DiskGuard:
         self._sizes_at_floor: dict[str, int] | None = None
 
     async def check(self, free_mb: int, sandboxes: Collection[Sandbox]) -> None:
-        if self._sizes_at_floor is None and free_mb < self._floor_mb:
-            log.warning(
-                "the disk has only %d MiB free: refusing creates, freezing writers", free_mb
-            )
-            self._sizes_at_floor = {}
-        if self._sizes_at_floor is None:
-            return
-        if free_mb >= self._floor_mb * _THAW_MARGIN:
-            log.info("the disk has room again")
+        if free_mb >= self._floor_mb:
             self._sizes_at_floor = None
-            for sandbox in sandboxes:
-                await _set_frozen(sandbox, False)
+            if free_mb >= self._floor_mb * _THAW_MARGIN:
+                for sandbox in sandboxes:
+                    await _set_frozen(sandbox, False)
             return
+        if self._sizes_at_floor is None:
+            log.warning("the disk has %d MiB free: refusing creates, freezing writers", free_mb)
+            self._sizes_at_floor = {}
 
         allowance = min(_ALLOWANCE, self._floor_mb * MIB // (2 * len(sandboxes) + 1))
         for sandbox, size in await asyncio.to_thread(_sizes, sandboxes):
@@ -58,7 +54,11 @@ async def _set_frozen(sandbox: Sandbox, frozen: bool) -> None:
     async with sandbox.changing:  # a freeze must not land in the middle of a teardown
         if sandbox.end_reason:
             return
-        await (sandbox.machine.freeze() if frozen else sandbox.machine.thaw())
+        try:
+            await (sandbox.machine.freeze() if frozen else sandbox.machine.thaw())
+        except OSError as error:  # the next check tries again
+            log.error("cannot freeze or thaw sandbox %s: %s", sandbox.id, error)
+            return
         sandbox.frozen = frozen
     if frozen:
         sandbox.log("warn", "frozen: it was writing while the host's disk is nearly full")

@@ -1,5 +1,6 @@
 """Files, with E2B's meaning: calls act as root, and the user only sets home and ownership."""
 
+import asyncio
 import errno
 import posixpath
 import secrets
@@ -31,6 +32,7 @@ _MAX_LISTING_TEXT = 32 << 20
 _MAX_METADATA_KEY = 246
 _MAX_METADATA = 4096
 _MAX_WATCHER_ID = 64
+_EVENTS_PER_TURN = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,12 @@ class Entry:
     status: Status
     owner: str
     group: str
+
+    @property
+    def text_size(self) -> int:
+        """Of the parts whose length the guest chooses."""
+        metadata = sum(len(key) + len(value) for key, value in self.status.metadata.items())
+        return metadata + sum(map(len, (self.path, self.status.target, self.owner, self.group)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,8 +105,7 @@ class Files:
             async with aclosing(filesystem.children(self._agent, folder)) as children:
                 async for name, status in children:
                     found.append(self._entry(posixpath.join(folder, name), status))
-                    text += len(found[-1].path) + len(status.target)
-                    text += sum(len(key) + len(value) for key, value in status.metadata.items())
+                    text += found[-1].text_size
                     count = len(entries) + len(pending) + len(found)
                     if count > MAX_ENTRIES or text > _MAX_LISTING_TEXT:
                         raise TooLarge(
@@ -182,17 +189,25 @@ class Files:
     async def poll_watcher(self, watcher_id: str) -> list[Change]:
         with self._explained(_checked(watcher_id)):
             path, events = await filesystem.poll_watcher(self._agent, watcher_id)
-        return [self._change(path, event) for event in events]
+        changes: list[Change] = []
+        text = 0
+        for event in events:
+            changes.append(change := self._change(path, event))
+            if (text := text + (change.entry.text_size if change.entry else 0)) > _MAX_LISTING_TEXT:
+                raise DataLost("the events' entries exceed 32 MiB; poll more often")
+            if len(changes) % _EVENTS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        return changes
 
     async def remove_watcher(self, watcher_id: str) -> None:
         with self._explained(_checked(watcher_id)):
             await filesystem.remove_watcher(self._agent, watcher_id)
 
     def _change(self, root: str, event: filesystem.Event) -> Change:
+        if event.status is None:
+            return Change(event.type, event.name, None)
         path = posixpath.normpath(posixpath.join(root, event.name))
-        return Change(
-            event.type, event.name, self._entry(path, event.status) if event.status else None
-        )
+        return Change(event.type, event.name, self._entry(path, event.status))
 
     @contextmanager
     def _explained(self, subject: str) -> Iterator[None]:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import hmac
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -44,9 +45,14 @@ class SignedUrl:
     expiration: str
     signature: str
 
-    def signed_with(self, access_token: str) -> bool:
-        signed = f"{self.path}:{self.operation}:{self.username}:{access_token}"
-        if self.expiration:
-            signed += f":{self.expiration}"
-        expected = b"v1_" + base64.b64encode(hashlib.sha256(signed.encode()).digest()).rstrip(b"=")
-        return hmac.compare_digest(expected, self.signature.encode())
+    def signer(self, tokens: Iterable[tuple[str, str]]) -> str | None:
+        """Of these sandbox ids and access tokens, the id whose token made the signature."""
+        before = hashlib.sha256(f"{self.path}:{self.operation}:{self.username}:".encode())
+        after = f":{self.expiration}" if self.expiration else ""
+        signature = self.signature.encode()
+        for sandbox_id, token in tokens:
+            signed = before.copy()
+            signed.update(f"{token}{after}".encode())
+            if hmac.compare_digest(b"v1_" + base64.b64encode(signed.digest())[:-1], signature):
+                return sandbox_id
+        return None

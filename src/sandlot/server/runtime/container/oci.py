@@ -12,6 +12,8 @@ from sandlot.server.runtime.disks import FIRST_HOST_ID, ID_COUNT
 HOSTNAME = "e2b.local"
 _AGENT = "/dev/sandlot-agent"  # on a tmpfs, so that no mount point lands on the sandbox's disk
 _MAX_OPEN_FILES = 65536
+# What guests use of these is also counted against the host's root.
+_SHARED_WITH_HOST = {"SIGPENDING": 256, "MSGQUEUE": 100 << 10}
 
 # Docker's default set, less NET_RAW and MKNOD.
 _CAPABILITIES = [
@@ -48,7 +50,7 @@ def configuration(
     """Limits other than rlimits are left out: they are set before any of the guest's code runs."""
     ids = [{"containerID": 0, "hostID": FIRST_HOST_ID, "size": ID_COUNT}]
     open_files = min(_MAX_OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
-    rlimits = {"NOFILE": open_files, "NPROC": spec.max_processes, "CORE": 0}
+    rlimits = {"NOFILE": open_files, "NPROC": spec.max_processes, "CORE": 0, **_SHARED_WITH_HOST}
     return {
         "ociVersion": "1.0.2",
         "root": {"path": str(bundle / "rootfs")},

@@ -38,7 +38,7 @@ _ALLOWED = {
         symlinkat truncate unlink unlinkat utime utimensat utimes""",
     "descriptors": """
         close close_range copy_file_range dup dup2 dup3 fadvise64 fallocate fcntl fdatasync flock
-        fsync ftruncate getrandom io_cancel io_destroy io_getevents io_setup io_submit ioctl lseek
+        fsync ftruncate getrandom ioctl lseek
         pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readv sendfile
         splice sync sync_file_range syncfs tee write writev""",
     "waiting": """
