@@ -171,7 +171,10 @@ def test_a_death_caused_by_the_host_is_reported_as_such(start_server):
 
 def test_a_command_that_the_host_had_no_memory_for_does_not_blame_the_sandbox(start_server):
     server = start_server()
-    sandbox = Sandbox.create(memory_mb=1024, **server.options)
+    sandbox = Sandbox.create(memory_mb=256, **server.options)
+    with pytest.raises(CommandExitException) as caught:
+        sandbox.commands.run("tail /dev/zero")
+    assert "the sandbox has 256 MiB" in caught.value.error
     for parent in server.cgroups():  # the server's own group stands for a small host
         for name in ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", "memory.max"):
             if (parent / name).exists():

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from e2b import (
@@ -52,6 +53,35 @@ def test_memory_that_no_process_owns_cannot_take_the_sandbox_down(create):
     segment += "c.memset(l.shmat(l.shmget(0, 200 << 20, 0o600), 0, 0), 1, 200 << 20)"
     assert "out of memory" in failure(sandbox, f"python -c '{segment}'").error
     assert sandbox.commands.run("rm /dev/shm/a; echo alive").stdout == "alive\n"
+
+
+FILL_SOCKETS = """
+import socket
+listener, held, total = socket.create_server(("127.0.0.1", 0)), [], 0
+for _ in range(200):
+    sender = socket.create_connection(listener.getsockname())
+    held += sender, listener.accept()[0]
+    sender.setblocking(False)
+    try:
+        while True:
+            total += sender.send(bytes(1 << 16))
+    except BlockingIOError:
+        print(total, flush=True)
+"""
+
+
+def test_socket_buffers_count_against_the_sandbox(create):
+    sandbox = create(memory_mb=128)
+    sandbox.files.write("fill.py", FILL_SOCKETS)
+    assert int(sandbox.commands.run("python fill.py | tail -1").stdout) < 128 << 20
+
+
+def test_all_sandboxes_together_leave_the_host_memory_and_processes(server, sandbox):
+    names = ("pids.max", "memory.max", "memory.limit_in_bytes")
+    files = [group / name for name in names for group in server.cgroups()]
+    processes, memory = (int(file.read_text()) for file in files if file.exists())
+    assert processes < int(Path("/proc/sys/kernel/pid_max").read_text())
+    assert memory < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def test_widening_its_affinity_gives_a_sandbox_no_more_cpu(create):

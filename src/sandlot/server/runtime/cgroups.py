@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandlot._local import SetupError
-from sandlot.server.model import MIB, Size
+from sandlot.server.model import MIB
 from sandlot.server.runtime.descriptors import closing, read, write
 
 UNIFIED = ""  # the v2 hierarchy, as /proc/self/cgroup names it
@@ -39,7 +39,10 @@ class Cgroup(ABC):
         """What the guest sees, read-only: paths under its /sys/fs/cgroup, and their folders."""
 
     @abstractmethod
-    def limit(self, size: Size) -> None: ...
+    def limit_memory(self, size: int) -> None: ...
+
+    @abstractmethod
+    def limit_cpu(self, cpus: int) -> None: ...
 
     @abstractmethod
     def set_frozen(self, frozen: bool) -> None: ...
@@ -58,7 +61,8 @@ class Cgroup(ABC):
     def oom_kills(self) -> int: ...
 
     @abstractmethod
-    def reached_memory_limit(self) -> bool: ...
+    def reached_memory_limit(self) -> bool:
+        """Since this was last asked."""
 
     def limit_processes(self, count: int) -> None:
         write(f"{self._folder('pids')}/pids.max", count)
@@ -107,16 +111,21 @@ class _V1(Cgroup):
     def views(self) -> dict[str, str]:
         return {name: self.folders[name] for name in ("cpu", "memory", "pids")}
 
-    def limit(self, size: Size) -> None:
+    def limit_memory(self, size: int) -> None:
         memory = f"{self.folders['memory']}/memory"
         files = [f"{memory}.limit_in_bytes"]
         if Path(f"{memory}.memsw.limit_in_bytes").exists():
             # Memory plus swap may never be below memory, not even between the two writes.
-            growing = size.memory_mb * MIB > self.memory_limit()
+            growing = size > self.memory_limit()
             files.insert(0 if growing else 1, f"{memory}.memsw.limit_in_bytes")
         for file in files:
-            write(file, size.memory_mb * MIB)
-        write(f"{self.folders['cpu']}/cpu.cfs_quota_us", size.cpus * _CPU_PERIOD_US)
+            write(file, size)
+        # v1 counts TCP's buffers apart from other memory, and only once they have a limit.
+        with suppress(FileNotFoundError):
+            write(f"{memory}.kmem.tcp.limit_in_bytes", size // 4)
+
+    def limit_cpu(self, cpus: int) -> None:
+        write(f"{self.folders['cpu']}/cpu.cfs_quota_us", cpus * _CPU_PERIOD_US)
 
     def set_frozen(self, frozen: bool) -> None:
         write(f"{self.folders['freezer']}/freezer.state", "FROZEN" if frozen else "THAWED")
@@ -136,11 +145,15 @@ class _V1(Cgroup):
         return _counters(f"{self.folders['memory']}/memory.oom_control")["oom_kill"]
 
     def reached_memory_limit(self) -> bool:
-        peak = int(read(f"{self.folders['memory']}/memory.max_usage_in_bytes"))
+        file = f"{self.folders['memory']}/memory.max_usage_in_bytes"
+        peak = int(read(file))
+        write(file, 0)
         return peak >= self.memory_limit() - MIB
 
 
 class _V2(Cgroup):
+    _times_at_limit = 0
+
     def _folder(self, controller: str) -> str:
         return self.folders[UNIFIED]
 
@@ -150,11 +163,13 @@ class _V2(Cgroup):
     def views(self) -> dict[str, str]:
         return {".": self.folders[UNIFIED]}
 
-    def limit(self, size: Size) -> None:
-        write(self._file("memory.max"), size.memory_mb * MIB)
+    def limit_memory(self, size: int) -> None:
+        write(self._file("memory.max"), size)
         with suppress(FileNotFoundError):  # a kernel without swap
             write(self._file("memory.swap.max"), 0)
-        write(self._file("cpu.max"), f"{size.cpus * _CPU_PERIOD_US} {_CPU_PERIOD_US}")
+
+    def limit_cpu(self, cpus: int) -> None:
+        write(self._file("cpu.max"), f"{cpus * _CPU_PERIOD_US} {_CPU_PERIOD_US}")
 
     def set_frozen(self, frozen: bool) -> None:
         write(self._file("cgroup.freeze"), int(frozen))
@@ -174,7 +189,9 @@ class _V2(Cgroup):
         return _counters(self._file("memory.events"))["oom_kill"]
 
     def reached_memory_limit(self) -> bool:
-        return _counters(self._file("memory.events"))["oom"] > 0
+        before = self._times_at_limit
+        self._times_at_limit = _counters(self._file("memory.events"))["oom"]
+        return self._times_at_limit > before
 
 
 def cgroup_at(folders: Mapping[str, str]) -> Cgroup:
@@ -230,6 +247,18 @@ class CgroupParent:
 
     def child(self, name: str) -> Cgroup:
         return cgroup_at({key: f"{folder}/{name}" for key, folder in self._folders.items()})
+
+    def keep_room_for_host(self) -> None:
+        """Sandboxes are overcommitted, so together they need a limit too. The group must exist."""
+        group = cgroup_at(self._folders)
+        most = min(int(read(f"/proc/sys/kernel/{name}")) for name in ("pid_max", "threads-max"))
+        group.limit_processes(most * 3 // 4)
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        try:
+            group.limit_memory(memory - min(memory // 10, 1024 * MIB))
+        except OSError as error:
+            if error.errno != errno.EBUSY:  # adopted sandboxes hold more already
+                raise
 
     def folders(self) -> set[str]:
         return set(self._folders.values())

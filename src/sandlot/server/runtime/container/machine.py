@@ -12,11 +12,12 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandlot.server.model import Size
+from sandlot.server.model import MIB, Size
 from sandlot.server.runtime import Usage, linux
 from sandlot.server.runtime.cgroups import Cgroup, cgroup_at, remove_if_empty
 from sandlot.server.runtime.container import hardware
 from sandlot.server.runtime.descriptors import closing, readable
+from sandlot.server.runtime.oom import OomWitness
 
 _AGENT_SOCKET = "\0sandlot-agent"
 _RECORD = "machine.json"
@@ -47,6 +48,7 @@ class Container:
         self._cpus: list[int] = []
         self._size: Size | None = None
         self._usage: Usage | None = None
+        self._oom = OomWitness()
         self._oom_kills_survived = 0
         self._rebooted = False
         self._exit: asyncio.Task[None] | None = None
@@ -134,7 +136,8 @@ class Container:
 
     def apply_size(self, size: Size) -> None:
         """Commands inherit the agent's CPUs; those that are running keep theirs."""
-        self.cgroup.limit(size)
+        self.cgroup.limit_memory(size.memory_mb * MIB)
+        self.cgroup.limit_cpu(size.cpus)
         with self._root() as root:
             os.sched_setaffinity(self.pid, self._cpus)
             hardware.show_size(root, self._cpus, size.memory_mb)
@@ -153,7 +156,7 @@ class Container:
         cpu_ns = self.cgroup.cpu_ns()
         if self._usage is None or self._usage.cpu_ns != cpu_ns:  # idle guests change nothing
             used, cache = self.cgroup.memory()
-            oom_kills = self.cgroup.oom_kills()
+            oom_kills = self._oom.look(self.cgroup)
             with self._root() as root:
                 self._oom_kills_survived = oom_kills
                 disk = os.fstatvfs(root)
@@ -164,10 +167,10 @@ class Container:
         return self._usage
 
     async def ran_out_of_own_memory(self) -> bool:
-        oom_kills = await asyncio.to_thread(self.cgroup.oom_kills)
+        oom_kills = await asyncio.to_thread(self._oom.look, self.cgroup)
         if self.alive:
             self._oom_kills_survived = oom_kills
-        return await asyncio.to_thread(self.cgroup.reached_memory_limit)
+        return self._oom.own_limit
 
     def host_disk_bytes(self) -> int:
         return self.disk.stat().st_blocks * 512
@@ -182,8 +185,8 @@ class Container:
         if self._rebooted:
             return "the host restarted"
         with suppress(OSError):
-            if self.cgroup.oom_kills() > self._oom_kills_survived:
-                if self.cgroup.reached_memory_limit():
+            if self._oom.look(self.cgroup) > self._oom_kills_survived:
+                if self._oom.own_limit:
                     return "it ran out of memory that ending its commands could not free"
                 return "the host ran out of memory and killed it"
         return "it was killed on the host, from outside Sandlot, or else its agent crashed"

@@ -33,6 +33,7 @@ class ContainerRuntime:
         self._folder = folder.sandboxes
         self._disks = Disks(folder)
         self._cgroups = CgroupParent(f"sandlot-{server}", cgroup_parent)
+        self._parent_limited = False
         cpus = hardware.CpuSpread()
         # runc spends part of its time waiting on the kernel, so more run than there are CPUs.
         self._starters = ThreadPoolExecutor(2 * len(cpus), thread_name_prefix="start")
@@ -84,6 +85,9 @@ class ContainerRuntime:
             (stage.BUNDLE / "config.json").write_text(json.dumps(configuration))
             _run_runc(container)
         container.find_process()
+        if not self._parent_limited:  # runc has made the parent by now
+            self._cgroups.keep_room_for_host()
+            self._parent_limited = True
         cgroup.limit_processes(spec.max_processes + _SPARE_PROCESSES)
         container.apply_size(spec.size)
         quotas.apply(container.pid, container.pidfd)
