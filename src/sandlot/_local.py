@@ -11,6 +11,7 @@ DEFAULT_DATA_DIR = Path("/var/lib/sandlot")
 DEFAULT_CONFIG = Path("/etc/sandlot/sandlot.toml")
 URL_FILE = "url"
 KEY_FILE = "api-key"
+LOCK_FILE = "sandlot.lock"
 MAX_CONFIG_BYTES = 1 << 20
 
 

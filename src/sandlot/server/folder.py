@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sandlot._local import KEY_FILE, URL_FILE, SetupError
-
-_LOCK = "sandlot.lock"
+from sandlot._local import KEY_FILE, LOCK_FILE, URL_FILE, SetupError
 
 
 class DataFolder:
@@ -32,19 +30,17 @@ class DataFolder:
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             self._refuse_foreign(*private, self.scratch)
-            lock = os.open(self.root / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+            lock = os.open(self.root / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise SetupError(
                 f"cannot use {self.root} as the data folder: {error.strerror}"
             ) from error
         try:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
+            if not _try_lock(lock):
                 raise SetupError(
                     f"another server is using the data folder {self.root}",
                     "Stop it, or give this one another --data-dir.",
-                ) from error
+                )
             shutil.rmtree(self.scratch, ignore_errors=True)
             for folder in (*private, self.scratch):
                 folder.mkdir(mode=0o700, exist_ok=True)
@@ -52,9 +48,22 @@ class DataFolder:
         finally:
             os.close(lock)
 
+    @contextmanager
+    def announce(self, url: str) -> Iterator[None]:
+        """Clients take a lock on the URL's file to mean that the server is behind that URL."""
+        line = f"{url}\n".encode()
+        while True:
+            if self.url.exists():
+                with self.url.open("rb+") as file:
+                    if file.read() == line and _try_lock(file.fileno()):
+                        yield
+                        return
+            # Only if it is wrong, or a reader has locked it: the disk may be full.
+            self.write(self.url, line, mode=0o644)
+
     def _refuse_foreign(self, *folders: Path) -> None:
         """The server deletes what it does not recognise in these, so they must be its own."""
-        if (self.root / _LOCK).exists() or self.database.exists():
+        if (self.root / LOCK_FILE).exists() or self.database.exists():
             return
         for folder in folders:
             if folder.exists():
@@ -69,6 +78,15 @@ class DataFolder:
         draft.write_bytes(content)
         draft.chmod(mode)
         publish(draft, path)
+
+
+def _try_lock(fd: int) -> bool:
+    """A POSIX lock, since others can ask who holds one without taking it."""
+    try:
+        fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
 
 
 def publish(draft: Path, path: Path) -> None:

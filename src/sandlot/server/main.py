@@ -79,7 +79,8 @@ def serve(settings: Settings) -> None:
             )
             try:
                 listener.listen(server.config.backlog)
-                _announce(folder, url)
+                stack.enter_context(folder.announce(url))
+                log.info("serving at %s", url)
                 gc.freeze()  # what start-up made is never garbage, and need not be scanned again
                 await server.serve([listener])
             finally:
@@ -148,10 +149,3 @@ def _url(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _announce(folder: DataFolder, url: str) -> None:
-    line = f"{url}\n".encode()
-    if not folder.url.exists() or folder.url.read_bytes() != line:  # the disk may be full
-        folder.write(folder.url, line, mode=0o644)
-    log.info("serving at %s", url)

@@ -20,6 +20,7 @@ from starlette.types import Message, Receive, Scope, Send
 from sandlot._gen.process_pb import SendInputRequest, StreamInputRequest
 from sandlot.server.api.errors import to_connect
 from sandlot.server.errors import InvalidArgument, NotFound, SandlotError
+from sandlot.server.sandboxes import inputs
 from sandlot.server.sandboxes.pacing import Pace
 from sandlot.server.sandboxes.sandbox import Sandbox
 
@@ -42,6 +43,7 @@ class Call:
     user: str | None
     timeout_ms: int | None
     keepalive: int
+    key: int  # 0 for none
 
     def pace(self) -> Pace:
         timeout = math.inf if self.timeout_ms is None else self.timeout_ms / 1000
@@ -78,6 +80,7 @@ async def serve(
             _user(headers.get(b"authorization")),
             _number(headers, "Connect-Timeout-Ms"),
             _number(headers, "Keepalive-Ping-Interval") or _DEFAULT_KEEPALIVE,
+            inputs.call_key(headers.get(b"idempotency-key")),
         )
     )
 

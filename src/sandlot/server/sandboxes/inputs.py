@@ -1,5 +1,7 @@
 """Limits on the text that callers hand to a sandbox."""
 
+import hashlib
+import re
 from collections.abc import Mapping
 
 from sandlot.server.errors import InvalidArgument
@@ -36,3 +38,13 @@ def check_metadata(metadata: Mapping[str, str]) -> None:
     check_text(
         "".join(key + value for key, value in metadata.items()), "metadata", MAX_METADATA_BYTES
     )
+
+
+def call_key(idempotency_key: bytes | None, part: int = 0) -> int:
+    """The number by which the agent knows a call, or one `part` of it, when it comes again."""
+    if idempotency_key is None:
+        return 0
+    if not re.fullmatch(rb"[!-~]{1,255}", idempotency_key):
+        raise InvalidArgument("Idempotency-Key must be 1 to 255 printable ASCII characters")
+    digest = hashlib.blake2b(b"%d %s" % (part, idempotency_key), digest_size=8).digest()
+    return int.from_bytes(digest) or 1
