@@ -126,17 +126,31 @@ static void reap(void *unused) {
     }
 }
 
-/* Output is kept until the fastest listener has it, and when the log is full the command waits.
- * With no listener nothing is held back. */
-static void tend_running(struct command *c) {
-    uint64_t keep = c->listeners ? 0 : UINT64_MAX;
-    for (struct listener *l = c->listeners; l; l = l->next)
-        if (l->delivered > keep) keep = l->delivered;
+/* Output is kept until the fastest listener has it. With no listener nothing is held back. */
+static uint64_t first_needed(const struct command *c, bool held) {
+    bool any = held;
+    uint64_t keep = held ? c->confirmed : 0;
+    for (const struct listener *l = c->listeners; l; l = l->next) {
+        if (l->released) continue;
+        uint64_t got = l->resumable ? c->confirmed : l->delivered;
+        if (got > keep) keep = got;
+        any = true;
+    }
+    return any ? keep : UINT64_MAX;
+}
+
+static void tend_running(struct command *c, bool held) {
     size_t budget = logs_cost() > ALL_LOGS ? LOG_BUDGET_CROWDED : LOG_BUDGET;
-    log_trim(&c->log, budget, keep);
-    if (c->log.cost <= budget) {
+    log_trim(&c->log, budget, first_needed(c, held));
+    bool was_stalled = c->stalled;
+    c->stalled = c->log.cost > budget;
+    if (!c->stalled) {
         loop_want(c->child.output[0], POLLIN, read_stdout, c);
         loop_want(c->child.output[1], POLLIN, read_stderr, c);
+    } else if (!was_stalled) {
+        loop_again(); /* for its listeners to ask for a confirmation */
+    } else if (held) {
+        loop_wake_at(c->held_until);
     }
 
     loop_want(c->child.report, POLLIN, read_report, c);
@@ -158,11 +172,14 @@ static void forget(struct command *c) {
 }
 
 void commands_turn(void) {
-    /* Output that nobody has seen has a budget of its own, so other commands cannot push it out. */
-    size_t ended = 0, seen_cost = 0, unseen_cost = 0;
+    /* Output that nobody has seen has a budget of its own, so other commands cannot push it out.
+     * So has output that was sent, but may not have arrived. */
+    size_t ended = 0, seen_cost = 0, held_cost = 0, unseen_cost = 0;
+    uint64_t now = now_ms();
     for (struct command **link = &commands, *c; (c = *link);) {
+        bool held = now < c->held_until;
         if (!c->ended) {
-            tend_running(c);
+            tend_running(c, held);
         } else {
             bool seen = c->delivered == c->log.end;
             bool in_use = c->holders || c->child.output[0] >= 0 || c->child.output[1] >= 0;
@@ -171,9 +188,9 @@ void commands_turn(void) {
                 forget(c);
                 continue;
             }
-            size_t *cost = seen ? &seen_cost : &unseen_cost;
+            size_t *cost = !seen ? &unseen_cost : held ? &held_cost : &seen_cost;
             *cost += c->log.cost;
-            if (*cost > (seen ? LOG_BUDGET : ENDED_LOGS) && !c->listeners)
+            if (*cost > (cost == &seen_cost ? LOG_BUDGET : ENDED_LOGS) && !c->listeners)
                 log_trim(&c->log, 0, UINT64_MAX);
             loop_want(c->child.output[0], POLLIN, read_stdout, c);
             loop_want(c->child.output[1], POLLIN, read_stderr, c);

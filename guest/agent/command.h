@@ -9,6 +9,9 @@ struct listener {
     struct listener *next;
     struct command *command;
     uint64_t sent, delivered; /* handed to the server; passed on by it */
+    uint64_t key;
+    /* A resumable listener's client confirms what it has, so output outlives a broken connection. */
+    bool resumable, released;
 };
 
 struct command {
@@ -23,6 +26,9 @@ struct command {
 
     struct log log;
     uint64_t delivered; /* the furthest that any listener has got */
+    uint64_t confirmed; /* the furthest that any resumable listener's client has got */
+    uint64_t held_until; /* when such a client, having lost its connection, stops being awaited */
+    bool stalled;        /* by a full log */
     struct listener *listeners;
     unsigned holders; /* operations that point here */
     bool input_blocked;

@@ -119,6 +119,11 @@ static bool deliver(struct conn *c, enum frame type, struct reader *payload) {
         conn_fail(c, EPROTO, "request");
         return true;
     }
+    if (type == FRAME_KEY) {
+        c->key = get_u64(payload);
+        conn_refuse_bad(c, payload);
+        return true;
+    }
     handler *begin = find_handler(type);
     if (begin)
         begin(c, payload);

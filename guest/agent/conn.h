@@ -23,6 +23,7 @@ struct operation {
 struct conn {
     struct conn *next;
     int fd;
+    uint64_t key; /* the same for every retry of one call; 0 for none */
     struct buf in, out;
     int pipe[2];  /* made by conn_send_file */
     size_t piped; /* bytes in the pipe, which follow those in `out` */

@@ -6,6 +6,7 @@
 #include "command.h"
 #include "loop.h"
 #include "operations.h"
+#include "receipts.h"
 
 struct command *select_command(struct conn *c, struct reader *r) {
     enum selector by = get_u8(r);
@@ -27,7 +28,7 @@ static struct command *select_running(struct conn *c, struct reader *r) {
 
 struct hold {
     struct command *command;
-    size_t written; /* of the input frame in hand */
+    uint64_t before, written; /* input that came before the frame in hand; that has been written */
 };
 
 static void hold(struct conn *c, const struct operation *operation, struct command *command) {
@@ -60,9 +61,11 @@ void op_signal(struct conn *c, struct reader *r) {
     static const struct operation killing = {.step = await_end, .release = let_go};
     uint32_t signal = get_u32(r);
     r->bad |= signal == 0 || signal >= NSIG;
+    if (conn_refuse_repeat(c)) return;
     struct command *command = select_running(c, r);
     if (!command) return;
     command_signal(command, (int)signal, EXIT_SIGNALLED);
+    receipt_set(c, 1);
     if (signal == SIGKILL)
         hold(c, &killing, command);
     else
@@ -77,8 +80,10 @@ static bool take_input(struct conn *c, enum frame type, struct reader *r) {
     }
     r->bad |= type != FRAME_DATA;
     if (conn_refuse_bad(c, r)) return true;
-    while (h->written < r->left) {
-        ssize_t size = write(h->command->child.input, r->at + h->written, r->left - h->written);
+    if (receipt_of(c) > h->written) h->written = receipt_of(c); /* by another try of this call */
+    while (h->written < h->before + r->left) {
+        size_t done = (size_t)(h->written - h->before);
+        ssize_t size = write(h->command->child.input, r->at + done, r->left - done);
         /* A terminal that nobody has open stays full for ever, and polls as ready all the while. */
         if (size < 0 && errno == EAGAIN &&
             (h->command->input != INPUT_PTY || h->command->child.output[0] >= 0)) {
@@ -90,14 +95,16 @@ static bool take_input(struct conn *c, enum frame type, struct reader *r) {
             return true;
         }
         h->written += (size_t)size;
+        receipt_set(c, h->written);
     }
-    h->written = 0;
+    h->before += r->left;
     return true;
 }
 
 /* Fails the operation and returns NULL unless the command takes this kind of input. */
 static struct command *select_taking(struct conn *c, struct reader *r, enum input kind) {
-    struct command *command = select_running(c, r);
+    /* The first try's input may be what ended the command. */
+    struct command *command = (receipt_of(c) ? select_command : select_running)(c, r);
     if (!command || command->input == kind) return command;
     conn_fail(c, EINVAL, command->input == INPUT_PTY ? "is-pty" : kind == INPUT_PTY ? "no-pty" : "no-stdin");
     return NULL;
@@ -111,6 +118,7 @@ void op_input(struct conn *c, struct reader *r) {
 }
 
 void op_close_stdin(struct conn *c, struct reader *r) {
+    if (conn_refuse_repeat(c)) return;
     struct command *command = select_running(c, r);
     if (!command) return;
     if (command->input == INPUT_PTY) {
@@ -118,6 +126,7 @@ void op_close_stdin(struct conn *c, struct reader *r) {
         return;
     }
     close_fd(&command->child.input);
+    receipt_set(c, 1);
     loop_again(); /* a writer that is waiting for room must learn of it */
     conn_succeed(c);
 }

@@ -37,6 +37,7 @@ static handler *find_handler(enum frame type) {
         [OP_WATCH] = op_watch,
         [OP_WATCH_POLL] = op_watch_poll,
         [OP_WATCH_REMOVE] = op_watch_remove,
+        [OP_CONFIRM] = op_confirm,
     };
     return type < sizeof handlers / sizeof *handlers ? handlers[type] : NULL;
 }

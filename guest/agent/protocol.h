@@ -12,7 +12,7 @@
 #define OFFSET_UNREAD UINT64_MAX
 
 enum frame {
-    /* The first frame of a connection names its operation. */
+    /* The first frame of a connection, after any FRAME_KEY, names its operation. */
     OP_HELLO = 1,
     OP_ACCOUNTS = 2,
     OP_START = 3,
@@ -32,6 +32,7 @@ enum frame {
     OP_WATCH = 17,
     OP_WATCH_POLL = 18,
     OP_WATCH_REMOVE = 19,
+    OP_CONFIRM = 20,
 
     FRAME_OK = 128,
     FRAME_ERROR = 129,
@@ -41,6 +42,8 @@ enum frame {
     FRAME_OUTPUT = 133,
     FRAME_EXIT = 134,
     FRAME_ACK = 135,
+    FRAME_KEY = 136,
+    FRAME_CONFIRM_WANTED = 137,
 };
 
 enum selector { SELECT_PID, SELECT_TAG, SELECT_ID };

@@ -11,6 +11,7 @@
 #include "loop.h"
 #include "operations.h"
 #include "path.h"
+#include "receipts.h"
 
 #define READ_CHUNK (1u << 20)
 #define HUGE_FILE (256 << 20)
@@ -98,6 +99,8 @@ void op_read(struct conn *c, struct reader *r) {
     put_u64(&c->out, (uint64_t)status.st_size);
     put_u64(&c->out, (uint64_t)status.st_mtim.tv_sec);
     put_u64(&c->out, (uint64_t)offset);
+    put_u64(&c->out, (uint64_t)status.st_ino);
+    put_u32(&c->out, (uint32_t)status.st_mtim.tv_nsec);
     frame_end(&c->out, mark);
     struct download *d = conn_continue(c, &reading, sizeof *d);
     *d = (struct download){fd, length, status.st_size, offset, offset};
@@ -223,6 +226,7 @@ static int reserve_room(const struct upload *u) {
 
 static bool take_end(struct conn *c) {
     struct upload *u = c->state;
+    if (conn_refuse_repeat(c)) return true;
     if (u->spool >= 0 && claim_target(u) < 0) {
         if (errno == EINPROGRESS) return false;
         conn_fail(c, errno, "open");
@@ -266,6 +270,7 @@ static bool commit(struct conn *c) {
     } else if (size == 0) {
         free(u->created);
         u->created = NULL;
+        receipt_set(c, 1);
         conn_succeed(c);
     }
     return size > 0;
@@ -290,7 +295,7 @@ void op_write(struct conn *c, struct reader *r) {
     gid_t gid = get_u32(r);
     size_t size;
     const uint8_t *metadata = get_bytes(r, &size);
-    if (conn_refuse_bad(c, r)) return;
+    if (conn_refuse_bad(c, r) || conn_refuse_repeat(c)) return;
 
     struct upload *u = conn_continue(c, &writing, sizeof *u);
     *u = (struct upload){.next = uploads, .path = xstrdup(path), .spool = -1, .uid = uid, .gid = gid};

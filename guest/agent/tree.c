@@ -9,6 +9,7 @@
 #include "loop.h"
 #include "operations.h"
 #include "path.h"
+#include "receipts.h"
 
 #define ENTRIES_PER_STEP 256
 #define DEPTH_MAX (PATH_MAX / 2)
@@ -23,6 +24,11 @@ static void reply_with_entry(struct conn *c, const char *path) {
     conn_fail(c, errno, "stat");
 }
 
+static void reply_changed(struct conn *c, const char *path) {
+    receipt_set(c, 1);
+    reply_with_entry(c, path);
+}
+
 void op_stat(struct conn *c, struct reader *r) {
     const char *path = get_str(r);
     if (!conn_refuse_bad(c, r)) reply_with_entry(c, path);
@@ -32,10 +38,10 @@ void op_make_dir(struct conn *c, struct reader *r) {
     const char *path = get_str(r);
     uid_t uid = get_u32(r);
     gid_t gid = get_u32(r);
-    if (conn_refuse_bad(c, r)) return;
+    if (conn_refuse_bad(c, r) || conn_refuse_repeat(c)) return;
     struct stat existing;
     if (make_parents(path, uid, gid) == 0 && mkdir(path, 0755) == 0 && lchown(path, uid, gid) == 0)
-        reply_with_entry(c, path);
+        reply_changed(c, path);
     else if (errno == EEXIST && (stat(path, &existing) < 0 || !S_ISDIR(existing.st_mode)))
         conn_fail(c, ENOTDIR, "mkdir");
     else
@@ -46,14 +52,14 @@ void op_move(struct conn *c, struct reader *r) {
     const char *source = get_str(r), *destination = get_str(r);
     uid_t uid = get_u32(r);
     gid_t gid = get_u32(r);
-    if (conn_refuse_bad(c, r)) return;
+    if (conn_refuse_bad(c, r) || conn_refuse_repeat(c)) return;
     struct stat existing;
     if (lstat(source, &existing) < 0)
         conn_fail(c, errno, "stat");
     else if (make_parents(destination, uid, gid) < 0 || rename(source, destination) < 0)
         conn_fail(c, errno, "rename");
     else
-        reply_with_entry(c, destination);
+        reply_changed(c, destination);
 }
 
 struct listing {
@@ -153,10 +159,12 @@ static int remove_next(struct removal *removal) {
 static bool remove_some(struct conn *c) {
     struct removal *removal = c->state;
     for (int i = 0; i < ENTRIES_PER_STEP && !c->finished; i++) {
-        if (removal->depth == 0)
+        if (removal->depth == 0) {
+            receipt_set(c, 1);
             conn_succeed(c);
-        else if (remove_next(removal) < 0)
+        } else if (remove_next(removal) < 0) {
             conn_fail(c, errno, "remove");
+        }
     }
     return !c->finished;
 }
@@ -169,7 +177,7 @@ static void release_removal(struct conn *c) {
 void op_remove(struct conn *c, struct reader *r) {
     static const struct operation removing = {.step = remove_some, .release = release_removal};
     const char *path = get_str(r);
-    if (conn_refuse_bad(c, r)) return;
+    if (conn_refuse_bad(c, r) || conn_refuse_repeat(c)) return;
     c->must_finish = true;
     if (remove_or_enter(conn_continue(c, &removing, sizeof(struct removal)), path) < 0)
         conn_fail(c, errno, "remove");

@@ -7,11 +7,14 @@
 #include "loop.h"
 #include "notify.h"
 #include "operations.h"
+#include "receipts.h"
 
 struct watch {
     struct watch *next;
     char *id;
     struct notifier notifier;
+    uint64_t poll_key; /* of the last poll, whose events are kept in case it is repeated */
+    struct buf polled;
 };
 
 static struct watch *watches;
@@ -28,6 +31,7 @@ static void discard(struct watch *w) {
     while (*link != w) link = &(*link)->next;
     *link = w->next;
     notifier_close(&w->notifier);
+    buf_free(&w->polled);
     free(w->id);
     free(w);
 }
@@ -51,7 +55,7 @@ void op_watch(struct conn *c, struct reader *r) {
     static const struct operation streaming = {.step = stream_events, .release = release_stream};
     const char *id = get_str(r), *path = get_str(r);
     bool recursive = get_u8(r), with_entries = get_u8(r);
-    if (conn_refuse_bad(c, r)) return;
+    if (conn_refuse_bad(c, r) || conn_refuse_repeat(c)) return;
 
     struct watch *w = xcalloc(1, sizeof *w);
     *w = (struct watch){.next = watches, .id = xstrdup(id)};
@@ -62,33 +66,71 @@ void op_watch(struct conn *c, struct reader *r) {
         discard(w);
         return;
     }
+    receipt_set(c, 1);
     conn_send_empty(c, FRAME_OK);
     if (!*id) *(struct watch **)conn_continue(c, &streaming, sizeof w) = w;
 }
 
-static struct watch *select_watch(struct conn *c, struct reader *r) {
-    const char *id = get_str(r);
-    if (conn_refuse_bad(c, r)) return NULL;
+static struct watch *select_watch(struct conn *c, const char *id) {
     for (struct watch *w = watches; w && *id; w = w->next)
         if (strcmp(w->id, id) == 0) return w;
     conn_fail(c, ESRCH, "select");
     return NULL;
 }
 
-void op_watch_poll(struct conn *c, struct reader *r) {
-    struct watch *w = select_watch(c, r);
-    if (!w) return;
-    notifier_read(&w->notifier);
-    send_events(c, &w->notifier);
-    if (c->finished) return;
+struct poll {
+    char *id; /* the watch may be removed during the wait */
+    uint64_t until;
+};
+
+static bool answer_poll(struct conn *c) {
+    struct poll *poll = c->state;
+    struct watch *w = select_watch(c, poll->id);
+    if (!w) return false;
+    if (!c->key || c->key != w->poll_key) {
+        struct notifier *n = &w->notifier;
+        if (conn_refuse_repeat(c)) return false; /* a try so late that its caller has moved on */
+        notifier_read(n);
+        if (buf_size(&n->events) == 0 && n->error) {
+            conn_fail(c, n->error, "watch");
+            return false;
+        }
+        if (buf_size(&n->events) == 0 && now_ms() < poll->until) {
+            loop_wake_at(poll->until);
+            return false;
+        }
+        buf_free(&w->polled);
+        w->polled = n->events;
+        n->events = (struct buf){0};
+        w->poll_key = c->key;
+        receipt_set(c, 1);
+    }
+    put_raw(&c->out, buf_bytes(&w->polled), buf_size(&w->polled));
     size_t mark = frame_begin(&c->out, FRAME_OK);
     put_str(&c->out, w->notifier.root);
     frame_end(&c->out, mark);
+    c->finished = true;
+    return false;
+}
+
+static void release_poll(struct conn *c) { free(((struct poll *)c->state)->id); }
+
+void op_watch_poll(struct conn *c, struct reader *r) {
+    static const struct operation polling = {.step = answer_poll, .release = release_poll};
+    const char *id = get_str(r);
+    uint32_t wait_ms = r->left ? get_u32(r) : 0;
+    if (conn_refuse_bad(c, r)) return;
+    struct poll *poll = conn_continue(c, &polling, sizeof *poll);
+    *poll = (struct poll){xstrdup(id), now_ms() + wait_ms};
 }
 
 void op_watch_remove(struct conn *c, struct reader *r) {
-    struct watch *w = select_watch(c, r);
+    const char *id = get_str(r);
+    if (conn_refuse_bad(c, r) || conn_refuse_repeat(c)) return;
+    struct watch *w = select_watch(c, id);
     if (!w) return;
     discard(w);
+    receipt_set(c, 1);
+    loop_again(); /* for a poll that is waiting on it */
     conn_succeed(c);
 }

@@ -16,7 +16,7 @@ from connectrpc.server import ConnectASGIApplication, ConnectWSGIApplication, DE
 from protobuf import DescService
 
 from . import process_pb
-from .process_pb import CloseStdinRequest, CloseStdinResponse, ConnectRequest, ConnectResponse, ListRequest, ListResponse, SendInputRequest, SendInputResponse, SendSignalRequest, SendSignalResponse, StartRequest, StartResponse, StreamInputRequest, StreamInputResponse, UpdateRequest, UpdateResponse
+from .process_pb import CloseStdinRequest, CloseStdinResponse, ConfirmRequest, ConfirmResponse, ConnectRequest, ConnectResponse, ListRequest, ListResponse, SendInputRequest, SendInputResponse, SendSignalRequest, SendSignalResponse, StartRequest, StartResponse, StreamInputRequest, StreamInputResponse, UpdateRequest, UpdateResponse
 
 if TYPE_CHECKING:
     from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping
@@ -32,8 +32,11 @@ class Process(Protocol):
         raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
 
     def connect(self, request: ConnectRequest, ctx: RequestContext[ConnectRequest, ConnectResponse], /) -> AsyncIterator[ConnectResponse]:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    async def confirm(self, request: ConfirmRequest, ctx: RequestContext[ConfirmRequest, ConfirmResponse], /) -> ConfirmResponse:
         """
-        Goes on from the last output that any listener was sent.
+        A resumable listener says how much output it has, under its stream's Idempotency-Key.
         """
         raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
 
@@ -98,6 +101,16 @@ class ProcessASGIApplication(ConnectASGIApplication[Process]):
                         idempotency_level=IdempotencyLevel.UNKNOWN,
                     ),
                     function=svc.connect,
+                ),
+                "/process.Process/Confirm": Endpoint.unary(
+                    method=MethodInfo(
+                        name="Confirm",
+                        service_name="process.Process",
+                        input=ConfirmRequest,
+                        output=ConfirmResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                    ),
+                    function=svc.confirm,
                 ),
                 "/process.Process/List": Endpoint.unary(
                     method=MethodInfo(
@@ -200,9 +213,6 @@ class ProcessClient(ConnectClient):
         headers: Headers | Mapping[str, str] | None = None, 
         timeout_ms: int | None = None,
     ) -> AsyncIterator[ConnectResponse]:
-        """
-        Goes on from the last output that any listener was sent.
-        """
         return self.execute_server_stream(
             request=request,
             method=MethodInfo(
@@ -210,6 +220,29 @@ class ProcessClient(ConnectClient):
                 service_name="process.Process",
                 input=ConnectRequest,
                 output=ConnectResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+
+    async def confirm(
+        self,
+        request: ConfirmRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> ConfirmResponse:
+        """
+        A resumable listener says how much output it has, under its stream's Idempotency-Key.
+        """
+        return await self.execute_unary(
+            request=request,
+            method=MethodInfo(
+                name="Confirm",
+                service_name="process.Process",
+                input=ConfirmRequest,
+                output=ConfirmResponse,
                 idempotency_level=IdempotencyLevel.UNKNOWN,
             ),
             headers=headers,
@@ -347,8 +380,11 @@ class ProcessSync(Protocol):
         raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
 
     def connect(self, request: ConnectRequest, ctx: RequestContext[ConnectRequest, ConnectResponse], /) -> Iterator[ConnectResponse]:
+        raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
+
+    def confirm(self, request: ConfirmRequest, ctx: RequestContext[ConfirmRequest, ConfirmResponse], /) -> ConfirmResponse:
         """
-        Goes on from the last output that any listener was sent.
+        A resumable listener says how much output it has, under its stream's Idempotency-Key.
         """
         raise ConnectError(Code.UNIMPLEMENTED, 'Not implemented')
 
@@ -411,6 +447,16 @@ class ProcessWSGIApplication(ConnectWSGIApplication):
                         idempotency_level=IdempotencyLevel.UNKNOWN,
                     ),
                     function=service.connect,
+                ),
+                "/process.Process/Confirm": EndpointSync.unary(
+                    method=MethodInfo(
+                        name="Confirm",
+                        service_name="process.Process",
+                        input=ConfirmRequest,
+                        output=ConfirmResponse,
+                        idempotency_level=IdempotencyLevel.UNKNOWN,
+                    ),
+                    function=service.confirm,
                 ),
                 "/process.Process/List": EndpointSync.unary(
                     method=MethodInfo(
@@ -512,9 +558,6 @@ class ProcessClientSync(ConnectClientSync):
         headers: Headers | Mapping[str, str] | None = None, 
         timeout_ms: int | None = None,
     ) -> Iterator[ConnectResponse]:
-        """
-        Goes on from the last output that any listener was sent.
-        """
         return self.execute_server_stream(
             request=request,
             method=MethodInfo(
@@ -522,6 +565,28 @@ class ProcessClientSync(ConnectClientSync):
                 service_name="process.Process",
                 input=ConnectRequest,
                 output=ConnectResponse,
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+            ),
+            headers=headers,
+            timeout_ms=timeout_ms,
+        )
+    def confirm(
+        self,
+        request: ConfirmRequest,
+        *,
+        headers: Headers | Mapping[str, str] | None = None, 
+        timeout_ms: int | None = None,
+    ) -> ConfirmResponse:
+        """
+        A resumable listener says how much output it has, under its stream's Idempotency-Key.
+        """
+        return self.execute_unary(
+            request=request,
+            method=MethodInfo(
+                name="Confirm",
+                service_name="process.Process",
+                input=ConfirmRequest,
+                output=ConfirmResponse,
                 idempotency_level=IdempotencyLevel.UNKNOWN,
             ),
             headers=headers,

@@ -209,7 +209,7 @@ class ProcessEvent(Message[_ProcessEventFields]):
 
         event: Oneof[Literal["start"], ProcessEvent.StartEvent] | Oneof[Literal["data"], ProcessEvent.DataEvent] | Oneof[Literal["end"], ProcessEvent.EndEvent] | Oneof[Literal["keepalive"], ProcessEvent.KeepAlive] | None
 
-    _StartEventFields: TypeAlias = Literal["pid"]
+    _StartEventFields: TypeAlias = Literal["pid", "offset"]
 
     class StartEvent(Message[_StartEventFields]):
         """
@@ -222,9 +222,15 @@ class ProcessEvent(Message[_ProcessEventFields]):
                 ```proto
                 uint32 pid = 1;
                 ```
+            offset:
+                of the first byte to follow, counting all of the command's streams
+
+                ```proto
+                uint64 offset = 1001;
+                ```
         """
 
-        __slots__ = ("pid",)
+        __slots__ = ("pid", "offset")
 
         if TYPE_CHECKING:
 
@@ -232,10 +238,12 @@ class ProcessEvent(Message[_ProcessEventFields]):
                 self,
                 *,
                 pid: int = 0,
+                offset: int = 0,
             ) -> None:
                 pass
 
             pid: int
+            offset: int
 
     _DataEventFields: TypeAlias = Literal["stdout", "stderr", "pty"]
 
@@ -265,7 +273,7 @@ class ProcessEvent(Message[_ProcessEventFields]):
 
             output: Oneof[Literal["stdout"], bytes] | Oneof[Literal["stderr"], bytes] | Oneof[Literal["pty"], bytes] | None
 
-    _EndEventFields: TypeAlias = Literal["exit_code", "exited", "status", "error"]
+    _EndEventFields: TypeAlias = Literal["exit_code", "exited", "status", "error", "timed_out"]
 
     class EndEvent(Message[_EndEventFields]):
         """
@@ -294,9 +302,13 @@ class ProcessEvent(Message[_ProcessEventFields]):
                 ```proto
                 optional string error = 4;
                 ```
+            timed_out:
+                ```proto
+                bool timed_out = 1001;
+                ```
         """
 
-        __slots__ = ("exit_code", "exited", "status", "error")
+        __slots__ = ("exit_code", "exited", "status", "error", "timed_out")
 
         if TYPE_CHECKING:
 
@@ -307,6 +319,7 @@ class ProcessEvent(Message[_ProcessEventFields]):
                 exited: bool = False,
                 status: str = "",
                 error: str | None = None,
+                timed_out: bool = False,
             ) -> None:
                 pass
 
@@ -314,26 +327,37 @@ class ProcessEvent(Message[_ProcessEventFields]):
             exited: bool
             status: str
             error: str
+            timed_out: bool
 
-    _KeepAliveFields: TypeAlias = NoReturn
+    _KeepAliveFields: TypeAlias = Literal["confirm_wanted"]
 
     class KeepAlive(Message[_KeepAliveFields]):
         """
         ```proto
         message process.ProcessEvent.KeepAlive
         ```
+
+        Attributes:
+            confirm_wanted:
+                ```proto
+                bool confirm_wanted = 1001;
+                ```
         """
 
-        __slots__ = ()
+        __slots__ = ("confirm_wanted",)
 
         if TYPE_CHECKING:
 
             def __init__(
                 self,
+                *,
+                confirm_wanted: bool = False,
             ) -> None:
                 pass
 
-_StartRequestFields: TypeAlias = Literal["process", "pty", "tag", "stdin"]
+            confirm_wanted: bool
+
+_StartRequestFields: TypeAlias = Literal["process", "pty", "tag", "stdin", "resumable"]
 
 class StartRequest(Message[_StartRequestFields]):
     """
@@ -360,9 +384,16 @@ class StartRequest(Message[_StartRequestFields]):
             ```proto
             optional bool stdin = 4;
             ```
+        resumable:
+            Output is kept until it is confirmed, and the command waits when its log is full. If the stream
+            breaks, that goes on for a minute. A timeout gives an `end` event, not an error.
+
+            ```proto
+            bool resumable = 1001;
+            ```
     """
 
-    __slots__ = ("process", "pty", "tag", "stdin")
+    __slots__ = ("process", "pty", "tag", "stdin", "resumable")
 
     if TYPE_CHECKING:
 
@@ -373,6 +404,7 @@ class StartRequest(Message[_StartRequestFields]):
             pty: PTY | None = None,
             tag: str | None = None,
             stdin: bool | None = None,
+            resumable: bool = False,
         ) -> None:
             pass
 
@@ -380,6 +412,7 @@ class StartRequest(Message[_StartRequestFields]):
         pty: PTY | None
         tag: str
         stdin: bool
+        resumable: bool
 
 _StartResponseFields: TypeAlias = Literal["event"]
 
@@ -409,7 +442,7 @@ class StartResponse(Message[_StartResponseFields]):
 
         event: ProcessEvent | None
 
-_ConnectRequestFields: TypeAlias = Literal["process"]
+_ConnectRequestFields: TypeAlias = Literal["process", "resumable", "offset"]
 
 class ConnectRequest(Message[_ConnectRequestFields]):
     """
@@ -422,9 +455,19 @@ class ConnectRequest(Message[_ConnectRequestFields]):
             ```proto
             optional process.ProcessSelector process = 1;
             ```
+        resumable:
+            ```proto
+            bool resumable = 1001;
+            ```
+        offset:
+            when absent, after the last output that any listener was sent
+
+            ```proto
+            optional uint64 offset = 1002;
+            ```
     """
 
-    __slots__ = ("process",)
+    __slots__ = ("process", "resumable", "offset")
 
     if TYPE_CHECKING:
 
@@ -432,10 +475,14 @@ class ConnectRequest(Message[_ConnectRequestFields]):
             self,
             *,
             process: ProcessSelector | None = None,
+            resumable: bool = False,
+            offset: int | None = None,
         ) -> None:
             pass
 
         process: ProcessSelector | None
+        resumable: bool
+        offset: int
 
 _ConnectResponseFields: TypeAlias = Literal["event"]
 
@@ -464,6 +511,66 @@ class ConnectResponse(Message[_ConnectResponseFields]):
             pass
 
         event: ProcessEvent | None
+
+_ConfirmRequestFields: TypeAlias = Literal["process", "offset", "leaving"]
+
+class ConfirmRequest(Message[_ConfirmRequestFields]):
+    """
+    ```proto
+    message process.ConfirmRequest
+    ```
+
+    Attributes:
+        process:
+            ```proto
+            optional process.ProcessSelector process = 1;
+            ```
+        offset:
+            ```proto
+            uint64 offset = 2;
+            ```
+        leaving:
+            it will not resume, and the next listener goes on from `offset`
+
+            ```proto
+            bool leaving = 3;
+            ```
+    """
+
+    __slots__ = ("process", "offset", "leaving")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            process: ProcessSelector | None = None,
+            offset: int = 0,
+            leaving: bool = False,
+        ) -> None:
+            pass
+
+        process: ProcessSelector | None
+        offset: int
+        leaving: bool
+
+_ConfirmResponseFields: TypeAlias = NoReturn
+
+class ConfirmResponse(Message[_ConfirmResponseFields]):
+    """
+    ```proto
+    message process.ConfirmResponse
+    ```
+    """
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+        ) -> None:
+            pass
 
 _ProcessInfoFields: TypeAlias = Literal["config", "pid", "tag"]
 
@@ -884,9 +991,33 @@ class Signal(Enum):
             ```proto
             SIGNAL_UNSPECIFIED = 0
             ```
+        SIGHUP:
+            ```proto
+            SIGNAL_SIGHUP = 1
+            ```
+        SIGINT:
+            ```proto
+            SIGNAL_SIGINT = 2
+            ```
+        SIGQUIT:
+            ```proto
+            SIGNAL_SIGQUIT = 3
+            ```
         SIGKILL:
             ```proto
             SIGNAL_SIGKILL = 9
+            ```
+        SIGUSR1:
+            ```proto
+            SIGNAL_SIGUSR1 = 10
+            ```
+        SIGUSR2:
+            ```proto
+            SIGNAL_SIGUSR2 = 12
+            ```
+        SIGPIPE:
+            ```proto
+            SIGNAL_SIGPIPE = 13
             ```
         SIGTERM:
             ```proto
@@ -895,12 +1026,18 @@ class Signal(Enum):
     """
 
     UNSPECIFIED = 0
+    SIGHUP = 1
+    SIGINT = 2
+    SIGQUIT = 3
     SIGKILL = 9
+    SIGUSR1 = 10
+    SIGUSR2 = 12
+    SIGPIPE = 13
     SIGTERM = 15
 
 
 _DESC = file_desc(
-    b'\n\rprocess.proto\x12\x07process"\xc3\x01\n\rProcessConfig\x12\x10\n\x03cmd\x18\x01 \x01(\tR\x03cmd\x12\x12\n\x04args\x18\x02 \x03(\tR\x04args\x124\n\x04envs\x18\x03 \x03(\x0b2 .process.ProcessConfig.EnvsEntryR\x04envs\x12\x15\n\x03cwd\x18\x04 \x01(\tH\x00R\x03cwd\x88\x01\x01\x1a7\n\tEnvsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n\x04_cwd"E\n\x0fProcessSelector\x12\x12\n\x03pid\x18\x01 \x01(\rH\x00R\x03pid\x12\x12\n\x03tag\x18\x02 \x01(\tH\x00R\x03tagB\n\n\x08selector"\\\n\x03PTY\x12%\n\x04size\x18\x01 \x01(\x0b2\x11.process.PTY.SizeR\x04size\x1a.\n\x04Size\x12\x12\n\x04cols\x18\x01 \x01(\rR\x04cols\x12\x12\n\x04rows\x18\x02 \x01(\rR\x04rows"C\n\x0cProcessInput\x12\x16\n\x05stdin\x18\x01 \x01(\x0cH\x00R\x05stdin\x12\x12\n\x03pty\x18\x02 \x01(\x0cH\x00R\x03ptyB\x07\n\x05input"\x87\x04\n\x0cProcessEvent\x128\n\x05start\x18\x01 \x01(\x0b2 .process.ProcessEvent.StartEventH\x00R\x05start\x125\n\x04data\x18\x02 \x01(\x0b2\x1f.process.ProcessEvent.DataEventH\x00R\x04data\x122\n\x03end\x18\x03 \x01(\x0b2\x1e.process.ProcessEvent.EndEventH\x00R\x03end\x12?\n\tkeepalive\x18\x04 \x01(\x0b2\x1f.process.ProcessEvent.KeepAliveH\x00R\tkeepalive\x1a\x1e\n\nStartEvent\x12\x10\n\x03pid\x18\x01 \x01(\rR\x03pid\x1a]\n\tDataEvent\x12\x18\n\x06stdout\x18\x01 \x01(\x0cH\x00R\x06stdout\x12\x18\n\x06stderr\x18\x02 \x01(\x0cH\x00R\x06stderr\x12\x12\n\x03pty\x18\x03 \x01(\x0cH\x00R\x03ptyB\x08\n\x06output\x1a|\n\x08EndEvent\x12\x1b\n\texit_code\x18\x01 \x01(\x11R\x08exitCode\x12\x16\n\x06exited\x18\x02 \x01(\x08R\x06exited\x12\x16\n\x06status\x18\x03 \x01(\tR\x06status\x12\x19\n\x05error\x18\x04 \x01(\tH\x00R\x05error\x88\x01\x01B\x08\n\x06_error\x1a\x0b\n\tKeepAliveB\x07\n\x05event"\xb1\x01\n\x0cStartRequest\x120\n\x07process\x18\x01 \x01(\x0b2\x16.process.ProcessConfigR\x07process\x12#\n\x03pty\x18\x02 \x01(\x0b2\x0c.process.PTYH\x00R\x03pty\x88\x01\x01\x12\x15\n\x03tag\x18\x03 \x01(\tH\x01R\x03tag\x88\x01\x01\x12\x19\n\x05stdin\x18\x04 \x01(\x08H\x02R\x05stdin\x88\x01\x01B\x06\n\x04_ptyB\x06\n\x04_tagB\x08\n\x06_stdin"<\n\rStartResponse\x12+\n\x05event\x18\x01 \x01(\x0b2\x15.process.ProcessEventR\x05event"D\n\x0eConnectRequest\x122\n\x07process\x18\x01 \x01(\x0b2\x18.process.ProcessSelectorR\x07process">\n\x0fConnectResponse\x12+\n\x05event\x18\x01 \x01(\x0b2\x15.process.ProcessEventR\x05event"n\n\x0bProcessInfo\x12.\n\x06config\x18\x01 \x01(\x0b2\x16.process.ProcessConfigR\x06config\x12\x10\n\x03pid\x18\x02 \x01(\rR\x03pid\x12\x15\n\x03tag\x18\x03 \x01(\tH\x00R\x03tag\x88\x01\x01B\x06\n\x04_tag"\r\n\x0bListRequest"B\n\x0cListResponse\x122\n\tprocesses\x18\x01 \x03(\x0b2\x14.process.ProcessInfoR\tprocesses"p\n\rUpdateRequest\x122\n\x07process\x18\x01 \x01(\x0b2\x18.process.ProcessSelectorR\x07process\x12#\n\x03pty\x18\x02 \x01(\x0b2\x0c.process.PTYH\x00R\x03pty\x88\x01\x01B\x06\n\x04_pty"\x10\n\x0eUpdateResponse"s\n\x10SendInputRequest\x122\n\x07process\x18\x01 \x01(\x0b2\x18.process.ProcessSelectorR\x07process\x12+\n\x05input\x18\x02 \x01(\x0b2\x15.process.ProcessInputR\x05input"\x13\n\x11SendInputResponse"\xea\x02\n\x12StreamInputRequest\x12>\n\x05start\x18\x01 \x01(\x0b2&.process.StreamInputRequest.StartEventH\x00R\x05start\x12;\n\x04data\x18\x02 \x01(\x0b2%.process.StreamInputRequest.DataEventH\x00R\x04data\x12E\n\tkeepalive\x18\x03 \x01(\x0b2%.process.StreamInputRequest.KeepAliveH\x00R\tkeepalive\x1a@\n\nStartEvent\x122\n\x07process\x18\x01 \x01(\x0b2\x18.process.ProcessSelectorR\x07process\x1a8\n\tDataEvent\x12+\n\x05input\x18\x02 \x01(\x0b2\x15.process.ProcessInputR\x05input\x1a\x0b\n\tKeepAliveB\x07\n\x05event"\x15\n\x13StreamInputResponse"p\n\x11SendSignalRequest\x122\n\x07process\x18\x01 \x01(\x0b2\x18.process.ProcessSelectorR\x07process\x12\'\n\x06signal\x18\x02 \x01(\x0e2\x0f.process.SignalR\x06signal"\x14\n\x12SendSignalResponse"G\n\x11CloseStdinRequest\x122\n\x07process\x18\x01 \x01(\x0b2\x18.process.ProcessSelectorR\x07process"\x14\n\x12CloseStdinResponse*H\n\x06Signal\x12\x16\n\x12SIGNAL_UNSPECIFIED\x10\x00\x12\x12\n\x0eSIGNAL_SIGKILL\x10\t\x12\x12\n\x0eSIGNAL_SIGTERM\x10\x0f2\x91\x04\n\x07Process\x128\n\x05Start\x12\x15.process.StartRequest\x1a\x16.process.StartResponse0\x01\x12>\n\x07Connect\x12\x17.process.ConnectRequest\x1a\x18.process.ConnectResponse0\x01\x123\n\x04List\x12\x14.process.ListRequest\x1a\x15.process.ListResponse\x129\n\x06Update\x12\x16.process.UpdateRequest\x1a\x17.process.UpdateResponse\x12B\n\tSendInput\x12\x19.process.SendInputRequest\x1a\x1a.process.SendInputResponse\x12J\n\x0bStreamInput\x12\x1b.process.StreamInputRequest\x1a\x1c.process.StreamInputResponse(\x01\x12E\n\nSendSignal\x12\x1a.process.SendSignalRequest\x1a\x1b.process.SendSignalResponse\x12E\n\nCloseStdin\x12\x1a.process.CloseStdinRequest\x1a\x1b.process.CloseStdinResponseb\x06proto3',
+    b'\n\rprocess.proto\x12\x07process"\xc3\x01\n\rProcessConfig\x12\x10\n\x03cmd\x18\x01 \x01(\tR\x03cmd\x12\x12\n\x04args\x18\x02 \x03(\tR\x04args\x124\n\x04envs\x18\x03 \x03(\x0b2 .process.ProcessConfig.EnvsEntryR\x04envs\x12\x15\n\x03cwd\x18\x04 \x01(\tH\x00R\x03cwd\x88\x01\x01\x1a7\n\tEnvsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n\x04_cwd"E\n\x0fProcessSelector\x12\x12\n\x03pid\x18\x01 \x01(\rH\x00R\x03pid\x12\x12\n\x03tag\x18\x02 \x01(\tH\x00R\x03tagB\n\n\x08selector"\\\n\x03PTY\x12%\n\x04size\x18\x01 \x01(\x0b2\x11.process.PTY.SizeR\x04size\x1a.\n\x04Size\x12\x12\n\x04cols\x18\x01 \x01(\rR\x04cols\x12\x12\n\x04rows\x18\x02 \x01(\rR\x04rows"C\n\x0cProcessInput\x12\x16\n\x05stdin\x18\x01 \x01(\x0cH\x00R\x05stdin\x12\x12\n\x03pty\x18\x02 \x01(\x0cH\x00R\x03ptyB\x07\n\x05input"\xe7\x04\n\x0cProcessEvent\x128\n\x05start\x18\x01 \x01(\x0b2 .process.ProcessEvent.StartEventH\x00R\x05start\x125\n\x04data\x18\x02 \x01(\x0b2\x1f.process.ProcessEvent.DataEventH\x00R\x04data\x122\n\x03end\x18\x03 \x01(\x0b2\x1e.process.ProcessEvent.EndEventH\x00R\x03end\x12?\n\tkeepalive\x18\x04 \x01(\x0b2\x1f.process.ProcessEvent.KeepAliveH\x00R\tkeepalive\x1a7\n\nStartEvent\x12\x10\n\x03pid\x18\x01 \x01(\rR\x03pid\x12\x17\n\x06offset\x18\xe9\x07 \x01(\x04R\x06offset\x1a]\n\tDataEvent\x12\x18\n\x06stdout\x18\x01 \x01(\x0cH\x00R\x06stdout\x12\x18\n\x06stderr\x18\x02 \x01(\x0cH\x00R\x06stderr\x12\x12\n\x03pty\x18\x03 \x01(\x0cH\x00R\x03ptyB\x08\n\x06output\x1a\x9a\x01\n\x08EndEvent\x12\x1b\n\texit_code\x18\x01 \x01(\x11R\x08exitCode\x12\x16\n\x06exited\x18\x02 \x01(\x08R\x06exited\x12\x16\n\x06status\x18\x03 \x01(\tR\x06status\x12\x19\n\x05error\x18\x04 \x01(\tH\x00R\x05error\x88\x01\x01\x12\x1c\n\ttimed_out\x18\xe9\x07 \x01(\x08R\x08timedOutB\x08\n\x06_error\x1a3\n\tKeepAlive\x12&\n\x0econfirm_wanted\x18\xe9\x07 \x01(\x08R\rconfirmWantedB\x07\n\x05event"\xd0\x01\n\x0cStartRequest\x120\n\x07process\x18\x01 \x01(\x0b2\x16.process.ProcessConfigR\x07process\x12#\n\x03pty\x18\x02 \x01(\x0b2\x0c.process.PTYH\x00R\x03pty\x88\x01\x01\x12\x15\n\x03tag\x18\x03 \x01(\tH\x01R\x03tag\x88\x01\x01\x12\x19\n\x05stdin\x18\x04 \x01(\x08H\x02R\x05stdin\x88\x01\x01\x12\x1d\n\tresumable\x18\xe9\x07 \x01(\x08R\tresumableB\x06\n\x04_ptyB\x06\n\x04_tagB\x08\n\x06_stdin"<\n\rStartResponse\x12+\n\x05event\x18\x01 \x01(\x0b2\x15.process.ProcessEventR\x05event"\x8c\x01\n\x0eConnectRequest\x122\n\x07process\x18\x01 \x01(\x0b2\x18.process.ProcessSelectorR\x07process\x12\x1d\n\tresumable\x18\xe9\x07 \x01(\x08R\tresumable\x12\x1c\n\x06offset\x18\xea\x07 \x01(\x04H\x00R\x06offset\x88\x01\x01B\t\n\x07_offset">\n\x0fConnectResponse\x12+\n\x05event\x18\x01 \x01(\x0b2\x15.process.ProcessEventR\x05event"v\n\x0eConfirmRequest\x122\n\x07process\x18\x01 \x01(\x0b2\x18.process.ProcessSelectorR\x07process\x12\x16\n\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x18\n\x07leaving\x18\x03 \x01(\x08R\x07leaving"\x11\n\x0fConfirmResponse"n\n\x0bProcessInfo\x12.\n\x06config\x18\x01 \x01(\x0b2\x16.process.ProcessConfigR\x06config\x12\x10\n\x03pid\x18\x02 \x01(\rR\x03pid\x12\x15\n\x03tag\x18\x03 \x01(\tH\x00R\x03tag\x88\x01\x01B\x06\n\x04_tag"\r\n\x0bListRequest"B\n\x0cListResponse\x122\n\tprocesses\x18\x01 \x03(\x0b2\x14.process.ProcessInfoR\tprocesses"p\n\rUpdateRequest\x122\n\x07process\x18\x01 \x01(\x0b2\x18.process.ProcessSelectorR\x07process\x12#\n\x03pty\x18\x02 \x01(\x0b2\x0c.process.PTYH\x00R\x03pty\x88\x01\x01B\x06\n\x04_pty"\x10\n\x0eUpdateResponse"s\n\x10SendInputRequest\x122\n\x07process\x18\x01 \x01(\x0b2\x18.process.ProcessSelectorR\x07process\x12+\n\x05input\x18\x02 \x01(\x0b2\x15.process.ProcessInputR\x05input"\x13\n\x11SendInputResponse"\xea\x02\n\x12StreamInputRequest\x12>\n\x05start\x18\x01 \x01(\x0b2&.process.StreamInputRequest.StartEventH\x00R\x05start\x12;\n\x04data\x18\x02 \x01(\x0b2%.process.StreamInputRequest.DataEventH\x00R\x04data\x12E\n\tkeepalive\x18\x03 \x01(\x0b2%.process.StreamInputRequest.KeepAliveH\x00R\tkeepalive\x1a@\n\nStartEvent\x122\n\x07process\x18\x01 \x01(\x0b2\x18.process.ProcessSelectorR\x07process\x1a8\n\tDataEvent\x12+\n\x05input\x18\x02 \x01(\x0b2\x15.process.ProcessInputR\x05input\x1a\x0b\n\tKeepAliveB\x07\n\x05event"\x15\n\x13StreamInputResponse"p\n\x11SendSignalRequest\x122\n\x07process\x18\x01 \x01(\x0b2\x18.process.ProcessSelectorR\x07process\x12\'\n\x06signal\x18\x02 \x01(\x0e2\x0f.process.SignalR\x06signal"\x14\n\x12SendSignalResponse"G\n\x11CloseStdinRequest\x122\n\x07process\x18\x01 \x01(\x0b2\x18.process.ProcessSelectorR\x07process"\x14\n\x12CloseStdinResponse*\xbe\x01\n\x06Signal\x12\x16\n\x12SIGNAL_UNSPECIFIED\x10\x00\x12\x11\n\rSIGNAL_SIGHUP\x10\x01\x12\x11\n\rSIGNAL_SIGINT\x10\x02\x12\x12\n\x0eSIGNAL_SIGQUIT\x10\x03\x12\x12\n\x0eSIGNAL_SIGKILL\x10\t\x12\x12\n\x0eSIGNAL_SIGUSR1\x10\n\x12\x12\n\x0eSIGNAL_SIGUSR2\x10\x0c\x12\x12\n\x0eSIGNAL_SIGPIPE\x10\r\x12\x12\n\x0eSIGNAL_SIGTERM\x10\x0f2\xcf\x04\n\x07Process\x128\n\x05Start\x12\x15.process.StartRequest\x1a\x16.process.StartResponse0\x01\x12>\n\x07Connect\x12\x17.process.ConnectRequest\x1a\x18.process.ConnectResponse0\x01\x12<\n\x07Confirm\x12\x17.process.ConfirmRequest\x1a\x18.process.ConfirmResponse\x123\n\x04List\x12\x14.process.ListRequest\x1a\x15.process.ListResponse\x129\n\x06Update\x12\x16.process.UpdateRequest\x1a\x17.process.UpdateResponse\x12B\n\tSendInput\x12\x19.process.SendInputRequest\x1a\x1a.process.SendInputResponse\x12J\n\x0bStreamInput\x12\x1b.process.StreamInputRequest\x1a\x1c.process.StreamInputResponse(\x01\x12E\n\nSendSignal\x12\x1a.process.SendSignalRequest\x1a\x1b.process.SendSignalResponse\x12E\n\nCloseStdin\x12\x1a.process.CloseStdinRequest\x1a\x1b.process.CloseStdinResponseb\x06proto3',
     [],
     {
         "ProcessConfig": ProcessConfig,
@@ -917,6 +1054,8 @@ _DESC = file_desc(
         "StartResponse": StartResponse,
         "ConnectRequest": ConnectRequest,
         "ConnectResponse": ConnectResponse,
+        "ConfirmRequest": ConfirmRequest,
+        "ConfirmResponse": ConfirmResponse,
         "ProcessInfo": ProcessInfo,
         "ListRequest": ListRequest,
         "ListResponse": ListResponse,

@@ -4,9 +4,18 @@ import asyncio
 import errno
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
-from sandlot.server.agent.wire import HEADER, MAX_FRAME, AgentError, Frame, MalformedReply, Reader
+from sandlot.server.agent.wire import (
+    HEADER,
+    MAX_FRAME,
+    AgentError,
+    Frame,
+    MalformedReply,
+    Reader,
+    Repeated,
+    u64,
+)
 from sandlot.server.errors import LimitReached, SandlotError, TooLarge
 
 MAX_OPERATIONS = 1000
@@ -30,7 +39,10 @@ class Agent:
         self._operations = 0
 
     @asynccontextmanager
-    async def open(self, operation: Frame, *fields: bytes) -> AsyncIterator["Channel"]:
+    async def open(
+        self, operation: Frame, *fields: bytes, key: int = 0
+    ) -> AsyncIterator["Channel"]:
+        """A `key` other than 0 marks the retries of one call, which then takes effect once."""
         if self._operations >= MAX_OPERATIONS:
             raise LimitReached(f"the sandbox already has {MAX_OPERATIONS} calls in progress")
         self._operations += 1
@@ -41,14 +53,19 @@ class Agent:
                 raise await self._explain(error) from error
             with connection:
                 channel = Channel(connection, self._explain)
-                await channel.send(operation, b"".join(fields))
+                await channel.send(operation, b"".join(fields), key)
                 yield channel
         finally:
             self._operations -= 1
 
-    async def call(self, operation: Frame, *fields: bytes) -> Reader:
-        async with self.open(operation, *fields) as channel:
+    async def call(self, operation: Frame, *fields: bytes, key: int = 0) -> Reader:
+        async with self.open(operation, *fields, key=key) as channel:
             return await channel.expect(Frame.OK)
+
+    async def do(self, operation: Frame, *fields: bytes, key: int) -> None:
+        """For an operation whose reply is empty."""
+        with suppress(Repeated):
+            await self.call(operation, *fields, key=key)
 
 
 class Channel:
@@ -73,11 +90,13 @@ class Channel:
         finally:
             (loop.remove_writer if writing else loop.remove_reader)(fd)
 
-    async def send(self, kind: Frame, payload: bytes | memoryview = b"") -> None:
+    async def send(self, kind: Frame, payload: bytes | memoryview = b"", key: int = 0) -> None:
         """If the agent has hung up this does nothing, and the next `receive` says why."""
         if len(payload) > MAX_FRAME:
             raise TooLarge(f"the request is larger than {MAX_FRAME >> 20} MiB")
         header, rest = HEADER.pack(len(payload), kind), memoryview(payload)
+        if key:
+            header = HEADER.pack(8, Frame.KEY) + u64(key) + header
         while header or rest:
             try:
                 sent = self._socket.sendmsg((header, rest), (), socket.MSG_NOSIGNAL)
@@ -170,7 +189,8 @@ class Channel:
             missing -= len(pieces[-1])
         reply = Reader(b"".join(pieces))
         if kind == Frame.ERROR:
-            raise AgentError(min(reply.u32(), _MAX_ERRNO), reply.text())
+            error = AgentError(min(reply.u32(), _MAX_ERRNO), reply.text())
+            raise Repeated if error.step == "repeat" else error
         return kind, reply
 
     async def expect(self, wanted: Frame) -> Reader:

@@ -1,12 +1,22 @@
 """The agent's operations on files. Paths are absolute, and only the agent ever follows them."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from enum import IntEnum
 
 from sandlot.server.agent.channel import Agent, Channel
-from sandlot.server.agent.wire import Frame, MalformedReply, Reader, blob, text, u8, u32, u64
+from sandlot.server.agent.wire import (
+    Frame,
+    MalformedReply,
+    Reader,
+    Repeated,
+    blob,
+    text,
+    u8,
+    u32,
+    u64,
+)
 
 _MAX_LISTING = 32 << 20
 _MAX_POLL = 8 << 20
@@ -49,6 +59,7 @@ class Download:
     size: int  # of the whole file, when it was opened
     seconds: int
     offset: int
+    version: str  # differs once the file has been changed or replaced
     chunks: AsyncIterator[bytes]
 
 
@@ -87,17 +98,23 @@ async def children(agent: Agent, path: str) -> AsyncGenerator[tuple[str, Status]
             yield item.text(), _status(item)
 
 
-async def make_dir(agent: Agent, path: str, uid: int, gid: int) -> Status:
-    return _status(await agent.call(Frame.MAKE_DIR, text(path), u32(uid), u32(gid)))
+async def make_dir(agent: Agent, path: str, uid: int, gid: int, key: int) -> Status:
+    try:
+        return _status(await agent.call(Frame.MAKE_DIR, text(path), u32(uid), u32(gid), key=key))
+    except Repeated:
+        return await stat(agent, path)
 
 
-async def move(agent: Agent, source: str, destination: str, uid: int, gid: int) -> Status:
-    reply = await agent.call(Frame.MOVE, text(source), text(destination), u32(uid), u32(gid))
-    return _status(reply)
+async def move(agent: Agent, source: str, destination: str, uid: int, gid: int, key: int) -> Status:
+    fields = text(source), text(destination), u32(uid), u32(gid)
+    try:
+        return _status(await agent.call(Frame.MOVE, *fields, key=key))
+    except Repeated:
+        return await stat(agent, destination)
 
 
-async def remove(agent: Agent, path: str) -> None:
-    await agent.call(Frame.REMOVE, text(path))
+async def remove(agent: Agent, path: str, key: int) -> None:
+    await agent.do(Frame.REMOVE, text(path), key=key)
 
 
 @asynccontextmanager
@@ -106,7 +123,9 @@ async def read(agent: Agent, path: str, offset: int, length: int | None) -> Asyn
     fields = text(path), u64(offset), u64(-1 if length is None else length)
     async with agent.open(Frame.READ, *fields) as channel:
         reply = await channel.expect(Frame.OK)
-        yield Download(reply.size(), _seconds(reply), reply.size(), channel.data())
+        size, seconds, offset = reply.size(), _seconds(reply), reply.size()
+        version = f"{size:x}-{reply.i64():x}-{seconds:x}.{reply.u32():x}"
+        yield Download(size, seconds, offset, version, channel.data())
 
 
 async def write(
@@ -116,15 +135,16 @@ async def write(
     gid: int,
     metadata: Mapping[str, str],
     content: AsyncIterable[bytes],
+    key: int,
 ) -> None:
     """If `content` raises, the file is left as it was."""
-    pairs = b"".join(text(key) + blob(value.encode()) for key, value in metadata.items())
-    async with agent.open(
-        Frame.WRITE, text(path), u32(uid), u32(gid), blob(pairs + text(""))
-    ) as channel:
-        async for chunk in content:
-            await channel.send_data(chunk)
-        await channel.finish()
+    pairs = b"".join(text(name) + blob(value.encode()) for name, value in metadata.items())
+    fields = text(path), u32(uid), u32(gid), blob(pairs + text(""))
+    with suppress(Repeated):
+        async with agent.open(Frame.WRITE, *fields, key=key) as channel:
+            async for chunk in content:
+                await channel.send_data(chunk)
+            await channel.finish()
 
 
 class Watch:
@@ -145,15 +165,17 @@ async def watch(agent: Agent, path: str, recursive: bool, entries: bool) -> Asyn
         yield Watch(channel)
 
 
-async def add_watcher(agent: Agent, name: str, path: str, recursive: bool, entries: bool) -> None:
-    await agent.call(Frame.WATCH, text(name), text(path), u8(recursive), u8(entries))
+async def add_watcher(
+    agent: Agent, name: str, path: str, recursive: bool, entries: bool, key: int
+) -> None:
+    await agent.do(Frame.WATCH, text(name), text(path), u8(recursive), u8(entries), key=key)
 
 
-async def poll_watcher(agent: Agent, name: str) -> tuple[str, list[Event]]:
-    """The watched path, and the events since the last poll."""
+async def poll_watcher(agent: Agent, name: str, wait_ms: int, key: int) -> tuple[str, list[Event]]:
+    """The watched path, and the events since the last poll. It waits if there are none."""
     events: list[Event] = []
     total = 0
-    async with agent.open(Frame.WATCH_POLL, text(name)) as channel:
+    async with agent.open(Frame.WATCH_POLL, text(name), u32(wait_ms), key=key) as channel:
         while True:
             kind, reply = await channel.receive()
             if kind == Frame.OK:
@@ -164,5 +186,5 @@ async def poll_watcher(agent: Agent, name: str) -> tuple[str, list[Event]]:
             events.append(_event(reply))
 
 
-async def remove_watcher(agent: Agent, name: str) -> None:
-    await agent.call(Frame.WATCH_REMOVE, text(name))
+async def remove_watcher(agent: Agent, name: str, key: int) -> None:
+    await agent.do(Frame.WATCH_REMOVE, text(name), key=key)

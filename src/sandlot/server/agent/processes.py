@@ -64,27 +64,33 @@ class Exit:
     causes: Cause
 
 
+class ConfirmWanted:
+    """The log is filling with output that a resumable listener's client has not confirmed."""
+
+
 class Listener:
     def __init__(self, channel: Channel, pid: int, offset: int, dropped: int) -> None:
         self.pid = pid
         self.dropped = dropped  # unread bytes that the log no longer held
         self._channel = channel
-        self._offset = self._acknowledged = offset
+        self.offset = self._acknowledged = offset
 
-    async def next(self, patience: float) -> Output | Exit | None:
+    async def next(self, patience: float) -> Output | Exit | ConfirmWanted | None:
         """None after `patience` quiet seconds. Asking again marks the last output as delivered."""
-        if self._acknowledged < self._offset:
-            await self._channel.send(Frame.ACK, u64(self._offset))
-            self._acknowledged = self._offset
+        if self._acknowledged < self.offset:
+            await self._channel.send(Frame.ACK, u64(self.offset))
+            self._acknowledged = self.offset
         if await self._channel.quiet_for(patience):
             return None
         kind, reply = await self._channel.receive()
         if kind == Frame.EXIT:
             return Exit(reply.u32() & 0xFFFF, Cause(reply.u32() & sum(Cause)))
+        if kind == Frame.CONFIRM_WANTED:
+            return ConfirmWanted()
         if kind != Frame.OUTPUT:
             raise MalformedReply
         output = Output(reply.choice(Stream), reply.rest())
-        self._offset += len(output.data)
+        self.offset += len(output.data)
         return output
 
 
@@ -95,13 +101,17 @@ def _select(selector: Selector) -> bytes:
 
 
 @asynccontextmanager
-async def _listen(agent: Agent, operation: Frame, *fields: bytes) -> AsyncIterator[Listener]:
-    async with agent.open(operation, *fields) as channel:
+async def _listen(
+    agent: Agent, operation: Frame, *fields: bytes, key: int
+) -> AsyncIterator[Listener]:
+    async with agent.open(operation, *fields, key=key) as channel:
         reply = await channel.expect(Frame.OK)
         yield Listener(channel, reply.u32(), reply.size(), reply.size())
 
 
-def start(agent: Agent, launch: Launch) -> AbstractAsyncContextManager[Listener]:
+def start(
+    agent: Agent, launch: Launch, resumable: bool, key: int
+) -> AbstractAsyncContextManager[Listener]:
     return _listen(
         agent,
         Frame.START,
@@ -109,11 +119,22 @@ def start(agent: Agent, launch: Launch) -> AbstractAsyncContextManager[Listener]
         *map(u32, (launch.uid, launch.gid, len(launch.groups), *launch.groups)),
         *(text(launch.cwd), texts(launch.argv), texts(launch.envp)),
         *(u8(launch.input), u32(launch.cols), u32(launch.rows), u64(launch.accounts_stamp)),
+        u8(resumable),
+        key=key,
     )
 
 
-def attach(agent: Agent, selector: Selector) -> AbstractAsyncContextManager[Listener]:
-    return _listen(agent, Frame.ATTACH, u64(_UNREAD), _select(selector))
+def attach(
+    agent: Agent, selector: Selector, offset: int | None, resumable: bool, key: int
+) -> AbstractAsyncContextManager[Listener]:
+    """With no offset, goes on from the last output that any listener was sent."""
+    fields = u64(_UNREAD if offset is None else offset), _select(selector), u8(resumable)
+    return _listen(agent, Frame.ATTACH, *fields, key=key)
+
+
+async def confirm(agent: Agent, selector: Selector, offset: int, leaving: bool, key: int) -> None:
+    """`key` is the listener's."""
+    await agent.call(Frame.CONFIRM, u64(offset), u8(leaving), _select(selector), key=key)
 
 
 async def running(agent: Agent) -> list[tuple[int, str, bytes]]:
@@ -123,20 +144,20 @@ async def running(agent: Agent) -> list[tuple[int, str, bytes]]:
         return [(item.u32(), item.text(), item.blob()) async for item in items]
 
 
-async def signal(agent: Agent, selector: Selector, number: int) -> None:
+async def signal(agent: Agent, selector: Selector, number: int, key: int) -> None:
     """For SIGKILL, returns once the command's own process has gone."""
-    await agent.call(Frame.SIGNAL, u32(number), _select(selector))
+    await agent.do(Frame.SIGNAL, u32(number), _select(selector), key=key)
 
 
-async def feed(agent: Agent, selector: Selector, kind: Input, data: bytes) -> None:
+async def feed(agent: Agent, selector: Selector, kind: Input, data: bytes, key: int) -> None:
     """Returns once the process's pipe or terminal has taken all of it."""
-    async with agent.open(Frame.INPUT, u8(kind), _select(selector)) as channel:
+    async with agent.open(Frame.INPUT, u8(kind), _select(selector), key=key) as channel:
         await channel.send_data(data)
         await channel.finish()
 
 
-async def close_stdin(agent: Agent, selector: Selector) -> None:
-    await agent.call(Frame.CLOSE_STDIN, _select(selector))
+async def close_stdin(agent: Agent, selector: Selector, key: int) -> None:
+    await agent.do(Frame.CLOSE_STDIN, _select(selector), key=key)
 
 
 async def resize(agent: Agent, selector: Selector, cols: int, rows: int) -> None:

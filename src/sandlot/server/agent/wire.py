@@ -4,6 +4,7 @@ import os
 import struct
 from collections.abc import Collection
 from enum import IntEnum
+from errno import EALREADY
 from typing import TypeVar
 
 from sandlot.server.errors import SandboxUnreachable
@@ -34,6 +35,7 @@ class Frame(IntEnum):
     WATCH = 17
     WATCH_POLL = 18
     WATCH_REMOVE = 19
+    CONFIRM = 20
 
     OK = 128
     ERROR = 129
@@ -43,6 +45,8 @@ class Frame(IntEnum):
     OUTPUT = 133
     EXIT = 134
     ACK = 135
+    KEY = 136
+    CONFIRM_WANTED = 137
 
 
 class AgentError(Exception):
@@ -52,6 +56,13 @@ class AgentError(Exception):
         super().__init__(os.strerror(errno).lower())
         self.errno = errno
         self.step = step
+
+
+class Repeated(AgentError):
+    """An earlier operation with the same key has already done this."""
+
+    def __init__(self) -> None:
+        super().__init__(EALREADY, "repeat")
 
 
 class MalformedReply(SandboxUnreachable):

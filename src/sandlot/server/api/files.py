@@ -18,6 +18,7 @@ from sandlot.server.agent.filesystem import Download
 from sandlot.server.api import bodies
 from sandlot.server.api.errors import rest_error
 from sandlot.server.errors import InvalidArgument, SandboxUnreachable, TooLarge
+from sandlot.server.sandboxes import inputs
 from sandlot.server.sandboxes.accounts import MAX_NAME, MAX_PATH
 from sandlot.server.sandboxes.files import Files
 from sandlot.server.sandboxes.sandbox import Sandbox
@@ -78,6 +79,7 @@ async def upload(sandbox: Sandbox, request: Request) -> Response:
         raise InvalidArgument("Content-Encoding must be gzip or identity")
 
     content_type = request.headers.get("content-type", "")
+    key = dict(request.scope["headers"]).get(b"idempotency-key")
     written: dict[str, dict[str, Any]] = {}
 
     async def write(name: str, content: AsyncIterator[bytes]) -> None:
@@ -87,7 +89,7 @@ async def upload(sandbox: Sandbox, request: Request) -> Response:
             raise InvalidArgument(f"{target!r} is in the request twice; the first was written")
         if len(written) == MAX_FILES:
             raise TooLarge(f"one request can hold {MAX_FILES} files; that many were written")
-        await files.write(name, content, metadata)
+        await files.write(name, content, metadata, inputs.call_key(key, part=len(written)))
         written[target] = {"name": posixpath.basename(target), "type": "file", "path": target}
         if metadata:
             written[target]["metadata"] = metadata
@@ -114,6 +116,9 @@ async def download(sandbox: Sandbox, request: Request, send: Send) -> None:
     wanted = _wanted_range(request)
     async with files.read(path, *(wanted or (0, None))) as file:
         status, headers = _describe(request, posixpath.basename(files.resolve(path)), file, wanted)
+        if request.headers.get("if-match", "*") not in ("*", _etag(file)):
+            refusal = rest_error(412, "the file has changed since its download began")
+            return await refusal(request.scope, request.receive, send)
         if status == 416:
             refusal = rest_error(416, f"the range is outside the file, which has {file.size} bytes")
             refusal.headers["content-range"] = headers["content-range"]
@@ -162,6 +167,7 @@ def _describe(
         else media_type,
         "content-disposition": f"inline; filename*=utf-8''{quote(name, safe='')}",
         "last-modified": formatdate(file.seconds, usegmt=True),
+        "etag": _etag(file),
         "cache-control": "private, no-cache",
         "accept-ranges": "bytes",
         "vary": "Accept-Encoding",
@@ -187,6 +193,10 @@ def _describe(
     if file.size > _UNTRUSTED_SIZE:
         headers["content-length"] = str(file.size)
     return 200, headers
+
+
+def _etag(file: Download) -> str:
+    return f'"{file.version}"'
 
 
 def _not_modified(request: Request, file: Download) -> bool:

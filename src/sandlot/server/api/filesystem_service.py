@@ -38,14 +38,15 @@ class FilesystemService(Filesystem):
         return pb.ListDirResponse(entries=await _convert(_entry, entries))
 
     async def make_dir(self, request: pb.MakeDirRequest, ctx: object) -> pb.MakeDirResponse:
-        return pb.MakeDirResponse(entry=_entry(await (await _files()).make_dir(request.path)))
+        made = await (await _files()).make_dir(request.path, current.get().key)
+        return pb.MakeDirResponse(entry=_entry(made))
 
     async def move(self, request: pb.MoveRequest, ctx: object) -> pb.MoveResponse:
-        moved = await (await _files()).move(request.source, request.destination)
+        moved = await (await _files()).move(request.source, request.destination, current.get().key)
         return pb.MoveResponse(entry=_entry(moved))
 
     async def remove(self, request: pb.RemoveRequest, ctx: object) -> pb.RemoveResponse:
-        await (await _files()).remove(request.path)
+        await (await _files()).remove(request.path, current.get().key)
         return pb.RemoveResponse()
 
     async def watch_dir(
@@ -66,19 +67,22 @@ class FilesystemService(Filesystem):
         self, request: pb.CreateWatcherRequest, ctx: object
     ) -> pb.CreateWatcherResponse:
         files = await _files()
-        watcher_id = await files.add_watcher(request.path, request.recursive, request.include_entry)
+        watcher_id = await files.add_watcher(
+            request.path, request.recursive, request.include_entry, current.get().key
+        )
         return pb.CreateWatcherResponse(watcher_id=watcher_id)
 
     async def get_watcher_events(
         self, request: pb.GetWatcherEventsRequest, ctx: object
     ) -> pb.GetWatcherEventsResponse:
-        changes = await (await _files()).poll_watcher(request.watcher_id)
+        files = await _files()
+        changes = await files.poll_watcher(request.watcher_id, request.wait_ms, current.get().key)
         return pb.GetWatcherEventsResponse(events=await _convert(_change, changes))
 
     async def remove_watcher(
         self, request: pb.RemoveWatcherRequest, ctx: object
     ) -> pb.RemoveWatcherResponse:
-        await (await _files()).remove_watcher(request.watcher_id)
+        await (await _files()).remove_watcher(request.watcher_id, current.get().key)
         return pb.RemoveWatcherResponse()
 
 

@@ -3,14 +3,21 @@
 import errno
 import json
 import os
-import secrets
 import signal
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from sandlot.server.agent import processes
-from sandlot.server.agent.processes import Cause, Exit, Input, Listener, Output, Selector
+from sandlot.server.agent.processes import (
+    Cause,
+    ConfirmWanted,
+    Exit,
+    Input,
+    Listener,
+    Output,
+    Selector,
+)
 from sandlot.server.agent.wire import AgentError, MalformedReply
 from sandlot.server.errors import (
     DataLost,
@@ -30,6 +37,7 @@ from sandlot.server.sandboxes.sandbox import Sandbox
 _MAX_ARGUMENTS = 65536
 MAX_TAG = 1024
 _MAX_TERMINAL_SIDE = 65535
+_PAST_THE_END = "the offset is past the end of the command's output"
 _WRONG_INPUT = {
     "no-stdin": "the command was started without stdin; start it with stdin enabled",
     "no-pty": "the command has no terminal",
@@ -76,8 +84,18 @@ class Running:
 
 
 @dataclass(frozen=True, slots=True)
+class Listening:
+    """How a stream's client listens."""
+
+    pace: Pace
+    resumable: bool  # it confirms what it has received, and is awaited if its connection breaks
+    key: int  # from `inputs.call_key`
+
+
+@dataclass(frozen=True, slots=True)
 class Started:
     pid: int
+    offset: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,39 +103,53 @@ class Ended:
     exit_code: int  # -1 after a signal
     status: str
     error: str | None
+    timed_out: bool
 
 
-Event = Started | Output | Ended | None  # None is a keepalive
+Event = Started | Output | Ended | ConfirmWanted | None  # None is a keepalive
 
 
-async def start(sandbox: Sandbox, command: Command, pace: Pace) -> AsyncGenerator[Event]:
+async def start(sandbox: Sandbox, command: Command, listening: Listening) -> AsyncGenerator[Event]:
     """The command runs on if the stream is dropped. Its timeout kills it, listener or not."""
     _check(command)
     with _explained(command.config.cmd):
         async with AsyncExitStack() as stack:
-            listener = await _launch(sandbox, command, stack)
+            listener = await _launch(sandbox, command, listening, stack)
             # Arguments often hold secrets, so they stay out of the log.
             sandbox.log("info", f"process {listener.pid} started: {command.config.cmd[:200]}")
-            yield Started(listener.pid)
-            while not isinstance(event := await listener.next(pace.patience()), Exit):
+            yield Started(listener.pid, listener.offset)
+            while not isinstance(event := await listener.next(listening.pace.patience()), Exit):
                 yield event
             ended = await _conclude(sandbox, listener, event)
-            if Cause.TIMED_OUT in event.causes:
+            if ended.timed_out and not listening.resumable:
                 raise DeadlineExceeded("the command reached its timeout, and was killed")
             yield ended
 
 
-async def connect(sandbox: Sandbox, selector: Selector, pace: Pace) -> AsyncGenerator[Event]:
-    """Goes on from the last output that any listener was sent."""
+async def connect(
+    sandbox: Sandbox, selector: Selector, offset: int | None, listening: Listening
+) -> AsyncGenerator[Event]:
+    """With no offset, goes on from the last output that any listener was sent."""
+    _check_offset(offset or 0)
     with _explained(selector):
-        async with processes.attach(sandbox.agent, selector) as listener:
+        async with processes.attach(
+            sandbox.agent, selector, offset, listening.resumable, listening.key
+        ) as listener:
             if listener.dropped:
                 lost = f"{listener.dropped} bytes of output were dropped while nobody listened"
                 sandbox.log("warn", f"process {listener.pid}: {lost}")
-            yield Started(listener.pid)
-            while not isinstance(event := await listener.next(pace.patience()), Exit):
+            yield Started(listener.pid, listener.offset)
+            while not isinstance(event := await listener.next(listening.pace.patience()), Exit):
                 yield event
             yield await _conclude(sandbox, listener, event)
+
+
+async def confirm(
+    sandbox: Sandbox, selector: Selector, offset: int, leaving: bool, key: int
+) -> None:
+    _check_offset(offset)
+    with _explained(selector):
+        await processes.confirm(sandbox.agent, selector, offset, leaving, key)
 
 
 async def running(sandbox: Sandbox) -> list[Running]:
@@ -126,24 +158,33 @@ async def running(sandbox: Sandbox) -> list[Running]:
     return [Running(pid, tag, _read_note(note)) for pid, tag, note in reversed(found)]
 
 
-async def send_signal(sandbox: Sandbox, selector: Selector, number: signal.Signals) -> None:
+async def send_signal(
+    sandbox: Sandbox, selector: Selector, number: signal.Signals, key: int
+) -> None:
     with _explained(selector):
-        await processes.signal(sandbox.agent, selector, number)
+        await processes.signal(sandbox.agent, selector, number, key)
 
 
-async def send_input(sandbox: Sandbox, selector: Selector, kind: Input, data: bytes) -> None:
+async def send_input(
+    sandbox: Sandbox, selector: Selector, kind: Input, data: bytes, key: int
+) -> None:
     with _explained(selector):
-        await processes.feed(sandbox.agent, selector, kind, data)
+        await processes.feed(sandbox.agent, selector, kind, data, key)
 
 
-async def close_stdin(sandbox: Sandbox, selector: Selector) -> None:
+async def close_stdin(sandbox: Sandbox, selector: Selector, key: int) -> None:
     with _explained(selector):
-        await processes.close_stdin(sandbox.agent, selector)
+        await processes.close_stdin(sandbox.agent, selector, key)
 
 
 async def resize(sandbox: Sandbox, selector: Selector, terminal: Terminal) -> None:
     with _explained(selector):
         await processes.resize(sandbox.agent, selector, terminal.cols, terminal.rows)
+
+
+def _check_offset(offset: int) -> None:
+    if offset >= 1 << 63:
+        raise InvalidArgument(_PAST_THE_END)
 
 
 def _check(command: Command) -> None:
@@ -158,11 +199,14 @@ def _check(command: Command) -> None:
     inputs.check_variables(config.envs)
 
 
-async def _launch(sandbox: Sandbox, command: Command, stack: AsyncExitStack) -> Listener:
+async def _launch(
+    sandbox: Sandbox, command: Command, listening: Listening, stack: AsyncExitStack
+) -> Listener:
     async def start_with(accounts: Accounts, stamp: int) -> Listener:
-        launch = _describe(sandbox, command, accounts, stamp)
+        launch = _describe(sandbox, command, accounts, stamp, listening.key)
         try:
-            return await stack.enter_async_context(processes.start(sandbox.agent, launch))
+            started = processes.start(sandbox.agent, launch, listening.resumable, listening.key)
+            return await stack.enter_async_context(started)
         except AgentError as error:
             if explanation := _explain_start(error, launch):
                 raise explanation from error
@@ -182,7 +226,7 @@ async def _launch(sandbox: Sandbox, command: Command, stack: AsyncExitStack) -> 
 
 
 def _describe(
-    sandbox: Sandbox, command: Command, accounts: Accounts, stamp: int
+    sandbox: Sandbox, command: Command, accounts: Accounts, stamp: int, key: int
 ) -> processes.Launch:
     config, user = command.config, accounts.user(command.user or sandbox.record.build.user)
     env = {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
@@ -190,7 +234,7 @@ def _describe(
     env["SANDLOT_PATH"] = env["PATH"]  # for the template's profile to restore in a login shell
     terminal = command.terminal or Terminal(0, 0)
     return processes.Launch(
-        id=secrets.token_hex(12),
+        id=f"{key:x}" if key else "",
         tag=command.tag,
         note=json.dumps(
             [config.cmd, config.args, config.envs, config.cwd], ensure_ascii=False
@@ -251,7 +295,7 @@ async def _conclude(sandbox: Sandbox, listener: Listener, exit_: Exit) -> Ended:
     ]
     error = f"{status} ({'; '.join(reasons)})" if reasons else status
     sandbox.log("warn" if reasons else "info", f"process {listener.pid} ended: {error}")
-    return Ended(code, status, error if code else None)
+    return Ended(code, status, error if code else None, Cause.TIMED_OUT in exit_.causes)
 
 
 def _explain_start(error: AgentError, launch: processes.Launch) -> SandlotError | None:
@@ -273,10 +317,12 @@ def _explain(error: AgentError, selector: Selector) -> SandlotError:
     if error.errno == errno.ESRCH:
         subject = f"pid {selector}" if isinstance(selector, int) else f"tag {selector[:100]!r}"
         return NotFound(f"no running command has the {subject}")
+    if error.step == "offset":
+        return InvalidArgument(_PAST_THE_END)
     if error.step == "behind":
         return DataLost(
-            "this listener fell further behind a faster one than the command's log holds, so it "
-            "has missed output; connect again to go on from the present"
+            "this listener fell further behind than the command's log holds, so it has missed "
+            "output; connect again to go on from the present"
         )
     return WrongState(_WRONG_INPUT.get(error.step, f"the command could not be reached: {error}"))
 

@@ -32,6 +32,7 @@ _MAX_LISTING_TEXT = 32 << 20
 _MAX_METADATA_KEY = 246
 _MAX_METADATA = 4096
 _MAX_WATCHER_ID = 64
+_MAX_POLL_WAIT_MS = 300_000
 _EVENTS_PER_TURN = 200
 
 
@@ -61,7 +62,7 @@ class Armed:
 
 
 class Files:
-    """One call's view of a sandbox's files."""
+    """One call's view of a sandbox's files. A `key` is from `inputs.call_key`."""
 
     def __init__(self, sandbox: Sandbox, accounts: Accounts, user: User) -> None:
         self._agent = sandbox.agent
@@ -128,26 +129,28 @@ class Files:
                         raise self._explain(error, entry.path) from error
         return entries
 
-    async def make_dir(self, path: str) -> Entry:
+    async def make_dir(self, path: str, key: int) -> Entry:
         path = self.resolve(path)
         with self._explained(path):
-            status = await filesystem.make_dir(self._agent, path, self._user.uid, self._user.gid)
+            status = await filesystem.make_dir(
+                self._agent, path, self._user.uid, self._user.gid, key
+            )
         return self._entry(path, status)
 
-    async def move(self, source: str, destination: str) -> Entry:
+    async def move(self, source: str, destination: str, key: int) -> Entry:
         source, destination = self._named(source), self._named(destination)
         try:
             owner = self._user.uid, self._user.gid
-            status = await filesystem.move(self._agent, source, destination, *owner)
+            status = await filesystem.move(self._agent, source, destination, *owner, key)
         except AgentError as error:
             raise self._explain(error, source if error.step == "stat" else destination) from error
         return self._entry(destination, status)
 
-    async def remove(self, path: str) -> None:
+    async def remove(self, path: str, key: int) -> None:
         if (path := self._named(path)) == "/":
             raise InvalidArgument("/ cannot be removed")
         with self._explained(path):
-            await filesystem.remove(self._agent, path)
+            await filesystem.remove(self._agent, path, key)
 
     @asynccontextmanager
     async def read(self, path: str, offset: int, length: int | None) -> AsyncIterator[Download]:
@@ -157,14 +160,14 @@ class Files:
                 yield download
 
     async def write(
-        self, path: str, content: AsyncIterable[bytes], metadata: Mapping[str, str]
+        self, path: str, content: AsyncIterable[bytes], metadata: Mapping[str, str], key: int
     ) -> str:
         """Returns the absolute path. A write that fails leaves the file as it was."""
         path = self._named(path)
         _check_metadata(metadata)
         with self._explained(path):
             owner = self._user.uid, self._user.gid
-            await filesystem.write(self._agent, path, *owner, metadata, content)
+            await filesystem.write(self._agent, path, *owner, metadata, content, key)
         return path
 
     async def watch(
@@ -179,16 +182,18 @@ class Files:
                     event = await watch.next(pace.patience())
                     yield self._change(path, event) if event else None
 
-    async def add_watcher(self, path: str, recursive: bool, entries: bool) -> str:
+    async def add_watcher(self, path: str, recursive: bool, entries: bool, key: int) -> str:
         """The agent keeps it, and its events, across a restart of the server."""
-        path, watcher_id = self.resolve(path), secrets.token_hex(10)
+        path, watcher_id = self.resolve(path), f"{key or secrets.randbits(64):016x}"
         with self._explained(path):
-            await filesystem.add_watcher(self._agent, watcher_id, path, recursive, entries)
+            await filesystem.add_watcher(self._agent, watcher_id, path, recursive, entries, key)
         return watcher_id
 
-    async def poll_watcher(self, watcher_id: str) -> list[Change]:
+    async def poll_watcher(self, watcher_id: str, wait_ms: int, key: int) -> list[Change]:
+        if wait_ms > _MAX_POLL_WAIT_MS:
+            raise InvalidArgument(f"a poll can wait for at most {_MAX_POLL_WAIT_MS} ms")
         with self._explained(_checked(watcher_id)):
-            path, events = await filesystem.poll_watcher(self._agent, watcher_id)
+            path, events = await filesystem.poll_watcher(self._agent, watcher_id, wait_ms, key)
         changes: list[Change] = []
         text = 0
         for event in events:
@@ -199,9 +204,9 @@ class Files:
                 await asyncio.sleep(0)
         return changes
 
-    async def remove_watcher(self, watcher_id: str) -> None:
+    async def remove_watcher(self, watcher_id: str, key: int) -> None:
         with self._explained(_checked(watcher_id)):
-            await filesystem.remove_watcher(self._agent, watcher_id)
+            await filesystem.remove_watcher(self._agent, watcher_id, key)
 
     def _change(self, root: str, event: filesystem.Event) -> Change:
         if event.status is None:
