@@ -1,4 +1,4 @@
-"""Routes that create, find, prolong and kill sandboxes, in both of E2B's generations."""
+"""Routes that create, find, prolong, resize and kill sandboxes, in both of E2B's generations."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -88,6 +88,11 @@ def add_routes(app: FastAPI, fleet: Fleet, tokens: Tokens, domain: str) -> None:
     ) -> None:
         sandbox = await fleet.get(team_of(request), sandbox_id)
         await fleet.set_timeout(sandbox, (body or models.Refresh()).duration, may_shorten=False)
+
+    @app.post("/sandlot/v1/sandboxes/{sandbox_id}/resize", status_code=204)
+    async def resize(request: Request, sandbox_id: str, body: models.Resize) -> None:
+        sandbox = await fleet.get(team_of(request), sandbox_id)
+        await fleet.resize(sandbox, body.cpuCount, body.memoryMB)
 
     @app.get("/sandboxes", response_model=list[models.Listed])
     async def list_running(request: Request, metadata: str = "") -> list[dict[str, Any]]:

@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from sandlot.server.api.envd import VERSION as ENVD_VERSION
-from sandlot.server.errors import Unsupported
-from sandlot.server.model import MIB, SECOND, SandboxRecord, Size
+from sandlot.server.errors import InvalidArgument, Unsupported
+from sandlot.server.model import MIB, SECOND, SandboxRecord
 from sandlot.server.sandboxes.metrics import Sample
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -83,6 +83,17 @@ class Timeout(_Request):
 
 class Refresh(_Request):
     duration: int = 15
+
+
+class Resize(_Request):
+    cpuCount: int | None = None
+    memoryMB: int | None = None
+
+    @model_validator(mode="after")
+    def _require_one(self) -> Self:
+        if self.cpuCount is None and self.memoryMB is None:
+            raise InvalidArgument("a resize needs cpuCount, memoryMB or both")
+        return self
 
 
 class _Described(BaseModel):
@@ -161,14 +172,14 @@ class Metric(BaseModel):
     diskTotal: int
 
     @classmethod
-    def of(cls, sample: Sample, size: Size) -> Self:
+    def of(cls, sample: Sample) -> Self:
         return cls(
             timestamp=to_datetime(sample.time),
             timestampUnix=sample.time // SECOND,
-            cpuCount=size.cpus,
+            cpuCount=sample.cpus,
             cpuUsedPct=round(sample.cpu_percent, 2),
             memUsed=sample.memory_used,
-            memTotal=size.memory_mb * MIB,
+            memTotal=sample.memory_mb * MIB,
             memCache=sample.memory_cache,
             diskUsed=sample.disk_used,
             diskTotal=sample.disk_total,

@@ -31,7 +31,7 @@ def add_routes(app: FastAPI, fleet: Fleet) -> None:
             with suppress(NotFound, SandboxGone):
                 sandbox = await fleet.get(team_of(request), sandbox_id)
                 sample = (await sandbox.measured()).latest()
-                found[sandbox_id] = models.Metric.of(sample, sandbox.record.size)
+                found[sandbox_id] = models.Metric.of(sample)
         return models.LatestMetrics(sandboxes=found)
 
     @app.get("/sandboxes/{sandbox_id}/metrics")
@@ -41,7 +41,7 @@ def add_routes(app: FastAPI, fleet: Fleet) -> None:
         """`start` and `end` are Unix seconds, both included."""
         sandbox = await fleet.get(team_of(request), sandbox_id)
         return [
-            models.Metric.of(sample, sandbox.record.size)
+            models.Metric.of(sample)
             for sample in (await sandbox.measured()).samples()
             if (start or 0) <= sample.time // SECOND
             and (end is None or sample.time // SECOND <= end)

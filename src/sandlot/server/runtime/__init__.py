@@ -41,7 +41,11 @@ class Machine(Protocol):
     async def dial_agent(self) -> socket.socket:
         """A new non-blocking connection. Raises OSError if the agent is not there."""
 
-    async def resize(self, size: Size) -> None: ...
+    async def resize(self, size: Size) -> None:
+        """Applies to running processes too. Must not be cancelled, nor overlap another.
+
+        Raises WrongState, having changed nothing, if more memory is in use than `size` has.
+        """
 
     async def freeze(self) -> None: ...
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -42,6 +43,10 @@ class Cgroup(ABC):
     def limit_memory(self, size: int) -> None: ...
 
     @abstractmethod
+    def lower_memory_limit(self, size: int) -> bool:
+        """Drops cache, and kills nothing. After False, `limit_memory` must restore the limit."""
+
+    @abstractmethod
     def limit_cpu(self, cpus: int) -> None: ...
 
     @abstractmethod
@@ -55,6 +60,14 @@ class Cgroup(ABC):
         """Bytes in use, and bytes of cache that could be dropped."""
 
     @abstractmethod
+    def held_memory(self) -> int:
+        """The part of what is in use that the kernel is sure to be unable to drop."""
+
+    def separate_tcp_memory(self) -> int:
+        """Bytes of TCP's buffers that `memory` does not count."""
+        return 0
+
+    @abstractmethod
     def memory_limit(self) -> int: ...
 
     @abstractmethod
@@ -63,6 +76,9 @@ class Cgroup(ABC):
     @abstractmethod
     def reached_memory_limit(self) -> bool:
         """Since this was last asked."""
+
+    @abstractmethod
+    def threads(self) -> list[int]: ...
 
     def limit_processes(self, count: int) -> None:
         write(f"{self._folder('pids')}/pids.max", count)
@@ -124,6 +140,15 @@ class _V1(Cgroup):
         with suppress(FileNotFoundError):
             write(f"{memory}.kmem.tcp.limit_in_bytes", size // 4)
 
+    def lower_memory_limit(self, size: int) -> bool:
+        try:
+            self.limit_memory(size)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            return False
+        return True
+
     def limit_cpu(self, cpus: int) -> None:
         write(f"{self.folders['cpu']}/cpu.cfs_quota_us", cpus * _CPU_PERIOD_US)
 
@@ -138,6 +163,15 @@ class _V1(Cgroup):
         cache = max(0, stat["cache"] - stat["shmem"])
         return max(0, int(read(f"{self.folders['memory']}/memory.usage_in_bytes")) - cache), cache
 
+    def held_memory(self) -> int:
+        stat = _counters(f"{self.folders['memory']}/memory.stat")
+        return stat["rss"] + stat["shmem"] + stat.get("swap", 0)
+
+    def separate_tcp_memory(self) -> int:
+        with suppress(FileNotFoundError):
+            return int(read(f"{self.folders['memory']}/memory.kmem.tcp.usage_in_bytes"))
+        return 0
+
     def memory_limit(self) -> int:
         return int(read(f"{self.folders['memory']}/memory.limit_in_bytes"))
 
@@ -149,6 +183,9 @@ class _V1(Cgroup):
         peak = int(read(file))
         write(file, 0)
         return peak >= self.memory_limit() - MIB
+
+    def threads(self) -> list[int]:
+        return list(map(int, Path(self.folders["pids"], "tasks").read_text().split()))
 
 
 class _V2(Cgroup):
@@ -167,6 +204,14 @@ class _V2(Cgroup):
         write(self._file("memory.max"), size)
         with suppress(FileNotFoundError):  # a kernel without swap
             write(self._file("memory.swap.max"), 0)
+        write(self._file("memory.high"), "max")
+
+    def lower_memory_limit(self, size: int) -> bool:
+        # memory.max kills to get below its value. memory.high only reclaims, and slows growth.
+        write(self._file("memory.high"), size)
+        if fits := int(read(self._file("memory.current"))) <= size:
+            self.limit_memory(size)
+        return fits
 
     def limit_cpu(self, cpus: int) -> None:
         write(self._file("cpu.max"), f"{cpus * _CPU_PERIOD_US} {_CPU_PERIOD_US}")
@@ -182,8 +227,13 @@ class _V2(Cgroup):
         cache = max(0, stat["file"] - stat["shmem"])
         return max(0, int(read(self._file("memory.current"))) - cache), cache
 
+    def held_memory(self) -> int:
+        stat = _counters(self._file("memory.stat"))
+        return stat["anon"] + stat["shmem"]
+
     def memory_limit(self) -> int:
-        return int(read(self._file("memory.max")))
+        limit = read(self._file("memory.max"))
+        return sys.maxsize if limit == "max\n" else int(limit)
 
     def oom_kills(self) -> int:
         return _counters(self._file("memory.events"))["oom_kill"]
@@ -192,6 +242,9 @@ class _V2(Cgroup):
         before = self._times_at_limit
         self._times_at_limit = _counters(self._file("memory.events"))["oom"]
         return self._times_at_limit > before
+
+    def threads(self) -> list[int]:
+        return list(map(int, Path(self._file("cgroup.threads")).read_text().split()))
 
 
 def cgroup_at(folders: Mapping[str, str]) -> Cgroup:

@@ -1,7 +1,9 @@
-"""Whether the host has room for another sandbox."""
+"""Whether the host has room for another sandbox, or for a larger one."""
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sandlot.server.errors import InvalidArgument, LimitReached
@@ -39,28 +41,48 @@ class Capacity:
         if (free := self.free_disk_mb()) < self._settings.min_free_disk_mb:
             floor = self._settings.min_free_disk_mb
             return f"its disk has {free} MiB free, and min_free_disk_mb is {floor}"
+        return self._memory_shortage()
+
+    def _memory_shortage(self) -> str | None:
         if (free := _available_memory_mb()) < self._settings.min_free_memory_mb:
             floor = self._settings.min_free_memory_mb
             return f"it has {free} MiB of memory free, and min_free_memory_mb is {floor}"
         return None
 
+    def _over_budget(self, more_mb: int) -> str | None:
+        if self._promised_mb + more_mb <= self._budget_mb:
+            return None
+        return (
+            f"{self._promised_mb} of {self._budget_mb} MiB of memory is promised to sandboxes "
+            f"(memory_overcommit is {self._settings.memory_overcommit:g})"
+        )
+
     def admit(self, size: Size) -> None:
         reason: str | None
         if self._count >= self._settings.max_sandboxes:
             reason = f"max_sandboxes is {self._settings.max_sandboxes}"
-        elif self._promised_mb + size.memory_mb > self._budget_mb:
-            reason = (
-                f"{self._promised_mb} of {self._budget_mb} MiB of memory is promised to sandboxes "
-                f"(memory_overcommit is {self._settings.memory_overcommit:g})"
-            )
         else:
-            reason = self.shortage()
+            reason = self._over_budget(size.memory_mb) or self.shortage()
         if reason:
             # Harbor waits and tries again only on the words "maximum number of concurrent".
             raise LimitReached(
                 f"this host has reached its maximum number of concurrent sandboxes: {reason}"
             )
         self.hold(size)
+
+    @contextmanager
+    def reserved(self, more_mb: int) -> Iterator[None]:
+        """Keeps room for a sandbox's growth while that is being recorded."""
+        if more_mb and (reason := self._over_budget(more_mb) or self._memory_shortage()):
+            raise LimitReached(f"this host has no room for {more_mb} MiB more: {reason}")
+        self.promise(more_mb)
+        try:
+            yield
+        finally:
+            self.promise(-more_mb)
+
+    def promise(self, more_mb: int) -> None:
+        self._promised_mb += more_mb
 
     def hold(self, size: Size) -> None:
         self._count += 1

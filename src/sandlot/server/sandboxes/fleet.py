@@ -1,10 +1,10 @@
-"""The sandboxes of this host: creating, finding, prolonging and ending them."""
+"""The sandboxes of this host: creating, finding, prolonging, resizing and ending them."""
 
 import asyncio
 import json
 import logging
-from collections.abc import Coroutine, Mapping
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Coroutine, Iterator, Mapping
+from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from sandlot.server.errors import (
 )
 from sandlot.server.model import SECOND, LogEntry, SandboxQuery, SandboxRecord, Size, State, now
 from sandlot.server.runtime import Machine
-from sandlot.server.sandboxes import inputs, states
+from sandlot.server.sandboxes import inputs, resizing, states
 from sandlot.server.sandboxes.capacity import Capacity
 from sandlot.server.sandboxes.journal import Journal
 from sandlot.server.sandboxes.pool import FIRST_GENERATION, Pool
@@ -127,11 +127,7 @@ class Fleet:
         self, team_id: str, request: NewSandbox, key: str | None, digest: str | None
     ) -> Sandbox:
         build = self._templates.resolve(request.template)
-        default = self._pool.default_size
-        size = Size(
-            default.cpus if request.cpus is None else request.cpus,
-            default.memory_mb if request.memory_mb is None else request.memory_mb,
-        )
+        size = _size(request.cpus, request.memory_mb, self._pool.default_size)
         self._capacity.check_size(size)
         self._capacity.admit(size)
         async with AsyncExitStack() as undo:
@@ -165,7 +161,7 @@ class Fleet:
         )
         return sandbox
 
-    def adopt(self, record: SandboxRecord, machine: Machine) -> None:
+    async def adopt(self, record: SandboxRecord, machine: Machine) -> None:
         """Takes over from an earlier server. A sandbox that was ending, or has died, then ends."""
         self._capacity.hold(record.size)
         sandbox = self._track(record, machine)
@@ -174,6 +170,9 @@ class Fleet:
             created.set_result(sandbox)
         if record.end_reason:
             self.end(sandbox, record.end_reason)
+        elif machine.alive:
+            async with sandbox.changing:
+                await resizing.match_row(sandbox)
 
     def _track(self, record: SandboxRecord, machine: Machine) -> Sandbox:
         sandbox = Sandbox(record, machine, self._tokens.derive("access", record.id), self.journal)
@@ -230,6 +229,18 @@ class Fleet:
             if may_shorten or end_at > sandbox.record.end_at:
                 sandbox.record = await self._store.run(states.set_end, sandbox.record, end_at)
 
+    async def resize(self, sandbox: Sandbox, cpus: int | None, memory_mb: int | None) -> None:
+        """What is None stays as it is."""
+        await asyncio.shield(self._spawn(self._resize(sandbox, cpus, memory_mb)))
+
+    async def _resize(self, sandbox: Sandbox, cpus: int | None, memory_mb: int | None) -> None:
+        async with sandbox.changing:
+            if sandbox.end_reason:
+                raise _not_found(sandbox.id, sandbox.end_reason)
+            size = _size(cpus, memory_mb, sandbox.record.size)
+            with _host_failures(sandbox, "resize"):
+                await resizing.resize(sandbox, size, self._store, self._capacity)
+
     async def kill(self, sandbox: Sandbox) -> None:
         """Returns once nothing of it is left."""
         await asyncio.shield(self.end(sandbox, states.KILLED))
@@ -269,6 +280,23 @@ class Fleet:
             del self._by_key[record.team_id, record.idempotency_key]
         self._capacity.release(record.size)
         self.ended_count += 1
+
+
+def _size(cpus: int | None, memory_mb: int | None, default: Size) -> Size:
+    return Size(
+        default.cpus if cpus is None else cpus,
+        default.memory_mb if memory_mb is None else memory_mb,
+    )
+
+
+@contextmanager
+def _host_failures(sandbox: Sandbox, verb: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if sandbox.end_reason or not sandbox.machine.alive:
+            raise _not_found(sandbox.id, sandbox.end_reason) from error
+        raise Unavailable(f"the host could not {verb} sandbox {sandbox.id}: {error}") from error
 
 
 def _not_found(sandbox_id: str, reason: str | None) -> NotFound:

@@ -3,12 +3,12 @@
 import struct
 from dataclasses import dataclass
 
-from sandlot.server.model import SECOND
+from sandlot.server.model import SECOND, Size
 from sandlot.server.runtime import Usage
 
 INTERVAL = 5 * SECOND
 _KEPT = 720  # an hour's worth
-_PACKED = struct.Struct("=qf4q")
+_PACKED = struct.Struct("=qf4q2I")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +19,8 @@ class Sample:
     memory_cache: int
     disk_used: int
     disk_total: int
+    cpus: int
+    memory_mb: int
 
 
 class History:
@@ -31,13 +33,13 @@ class History:
     def __bool__(self) -> bool:
         return bool(self._packed)
 
-    def add(self, time: int, usage: Usage, cpus: int) -> None:
+    def add(self, time: int, usage: Usage, size: Size) -> None:
         if time <= self._time:
             return
-        share = (usage.cpu_ns - self._cpu_ns) / ((time - self._time) * 1000 * cpus)
+        share = (usage.cpu_ns - self._cpu_ns) / ((time - self._time) * 1000 * size.cpus)
         self._time, self._cpu_ns = time, usage.cpu_ns
         sizes = usage.memory_used, usage.memory_cache, usage.disk_used, usage.disk_total
-        self._packed += _PACKED.pack(time, 100 * min(1.0, share), *sizes)
+        self._packed += _PACKED.pack(time, 100 * min(1.0, share), *sizes, size.cpus, size.memory_mb)
         del self._packed[: -_KEPT * _PACKED.size]
 
     def samples(self) -> list[Sample]:

@@ -45,7 +45,7 @@ class Reconciler:
                 continue
             with suppress(OSError):
                 await machine.thaw()  # the disk guard freezes it again if it still must
-            self._fleet.adopt(record, machine)
+            await self._fleet.adopt(record, machine)
         self._strays = list(machines.values())
         await self._expire()
         await self._remove_strays()
@@ -76,7 +76,7 @@ class Reconciler:
     async def _sample(self) -> None:
         sandboxes = list(self._fleet.sandboxes.values())
         for sandbox, time, usage in await asyncio.to_thread(_measure, sandboxes):
-            sandbox.metrics.add(time, usage, sandbox.record.size.cpus)
+            sandbox.metrics.add(time, usage, sandbox.record.size)
 
     async def _remove_strays(self) -> None:
         async def remove(machine: Machine) -> None:

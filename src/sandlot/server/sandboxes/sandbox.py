@@ -103,5 +103,5 @@ class Sandbox:
                 usage = await asyncio.to_thread(self.machine.usage)
             except OSError as error:
                 raise await self._explain(error) from error
-            self.metrics.add(max(now(), self.record.started_at + 1), usage, self.record.size.cpus)
+            self.metrics.add(max(now(), self.record.started_at + 1), usage, self.record.size)
         return self.metrics

@@ -12,7 +12,7 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from sandlot.server.errors import WrongState
-from sandlot.server.model import SandboxRecord, State, now
+from sandlot.server.model import SandboxRecord, Size, State, now
 from sandlot.server.store import sandboxes as rows
 
 KILLED = "it was killed on request"
@@ -31,6 +31,11 @@ def begin(connection: sa.Connection, record: SandboxRecord) -> None:
 def set_end(connection: sa.Connection, record: SandboxRecord, end_at: int) -> SandboxRecord:
     _require(rows.swap(connection, record, end_at=end_at), record)
     return replace(record, end_at=end_at)
+
+
+def set_size(connection: sa.Connection, record: SandboxRecord, size: Size) -> SandboxRecord:
+    _require(rows.swap(connection, record, cpus=size.cpus, memory_mb=size.memory_mb), record)
+    return replace(record, size=size)
 
 
 def decide_end(connection: sa.Connection, record: SandboxRecord, reason: str) -> SandboxRecord:

@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 
-from sandlot.server.model import MIB
 from sandlot.server.runtime import linux
 from sandlot.server.runtime.descriptors import closing, read
 
@@ -42,7 +41,7 @@ class CpuSpread:
 
 
 def lay_out(bundle: Path, cgroup_views: Collection[str]) -> None:
-    """Makes the files that MOUNTS names. `show_size` fills them in."""
+    """Makes the files that MOUNTS names. The `show_` functions fill them in."""
     for folder in ("proc", _CPU, *(f"sys/fs/cgroup/{view}" for view in cgroup_views)):
         (bundle / folder).mkdir(parents=True)
     for name in ("possible", "present", "kernel_max"):
@@ -51,16 +50,27 @@ def lay_out(bundle: Path, cgroup_views: Collection[str]) -> None:
         (bundle / path).touch(0o644)
 
 
-def show_size(root: int, cpus: Collection[int], memory_mb: int) -> None:
+def show_cpus(root: int, cpus: Collection[int]) -> None:
     _rewrite(root, f"{_CPU}/online", ",".join(map(str, cpus)) + "\n")
     _rewrite(root, "proc/cpuinfo", "".join(_host_cpuinfo().get(cpu, "") for cpu in cpus))
-    show_memory(root, memory_mb * MIB, 0, 0)
-    show_cpu_time(root, cpus, 0)
-    # No kill can free what is in /dev/shm, so it must never be able to take all the memory.
+
+
+def limit_shm(root: int, memory_mb: int) -> None:
+    """No kill can free what is in /dev/shm, so it must never be able to take all the memory.
+
+    Fails with EINVAL if it holds more already.
+    """
     with _open(root, "dev/shm", os.O_PATH) as shm, closing(linux.fspick(shm)) as tmpfs:
         linux.fsconfig(tmpfs, linux.FSCONFIG_SET_STRING, "size", f"{memory_mb // 2}m")
         linux.fsconfig(tmpfs, linux.FSCONFIG_SET_STRING, "nr_inodes", str(memory_mb * 64))
         linux.fsconfig(tmpfs, linux.FSCONFIG_CMD_RECONFIGURE)
+
+
+def shm_content(root: int) -> tuple[int, int]:
+    """In bytes, and in files."""
+    with _open(root, "dev/shm", os.O_PATH) as shm:
+        room = os.fstatvfs(shm)
+    return (room.f_blocks - room.f_bfree) * room.f_frsize, room.f_files - room.f_ffree - 1
 
 
 def show_memory(root: int, total: int, used: int, cached: int) -> None:

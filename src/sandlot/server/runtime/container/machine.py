@@ -8,19 +8,22 @@ import select
 import shutil
 import signal
 import socket
+import threading
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sandlot.server.errors import WrongState
 from sandlot.server.model import MIB, Size
 from sandlot.server.runtime import Usage, linux
 from sandlot.server.runtime.cgroups import Cgroup, cgroup_at, remove_if_empty
-from sandlot.server.runtime.container import hardware
+from sandlot.server.runtime.container import hardware, sizing
 from sandlot.server.runtime.descriptors import closing, readable
 from sandlot.server.runtime.oom import OomWitness
 
 _AGENT_SOCKET = "\0sandlot-agent"
 _RECORD = "machine.json"
+_RESIZING = "resizing"  # a file that exists while the limits may disagree with each other
 _EXIT_SECONDS = 60
 
 
@@ -46,8 +49,9 @@ class Container:
         self._host = host
         self._cgroup = cgroup
         self._cpus: list[int] = []
-        self._size: Size | None = None
+        self._size: Size | None = None  # known only when every limit agrees with it
         self._usage: Usage | None = None
+        self._showing = threading.Lock()  # held from reading the size to showing it to the guest
         self._oom = OomWitness()
         self._oom_kills_survived = 0
         self._rebooted = False
@@ -84,6 +88,9 @@ class Container:
                 container.find_process()
                 container._cpus = sorted(os.sched_getaffinity(container.pid))
                 host.cpus.adopt(container._cpus)
+                if not (folder / _RESIZING).exists():
+                    memory_mb = container.cgroup.memory_limit() // MIB
+                    container._size = Size(len(container._cpus), memory_mb)
         return container
 
     def find_process(self) -> None:
@@ -126,21 +133,55 @@ class Container:
         return closing(root)
 
     async def resize(self, size: Size) -> None:
-        if size != self._size:
+        if size == self._size:
+            return
+        before = self._size
+        await asyncio.to_thread(self._begin_resize, size)
+        # With as many CPUs as before, threads stay wherever the guest has put them.
+        if moving := before is None or before.cpus != size.cpus:
             self.place(size)
-            await asyncio.to_thread(self.apply_size, size)
+        await asyncio.to_thread(self._finish_resize, size, moving)
+
+    def _begin_resize(self, size: Size) -> None:
+        """Memory comes first, since only it can be refused."""
+        before, self._size = self._size, None
+        with self._root() as root:
+            (self.folder / _RESIZING).touch()
+            try:
+                sizing.set_memory(self.cgroup, root, size.memory_mb)
+            except WrongState:
+                if before:
+                    self._settle(before)
+                raise
+
+    def _finish_resize(self, size: Size, moving: bool) -> None:
+        self.cgroup.limit_cpu(size.cpus)
+        if moving:
+            sizing.pin_threads(self.cgroup, self._cpus)
+        with self._showing, self._root() as root:
+            hardware.show_cpus(root, self._cpus)
+            self._usage = None
+        self.usage()
+        self._settle(size)
+
+    def _settle(self, size: Size) -> None:
+        (self.folder / _RESIZING).unlink()
+        self._size = size
 
     def place(self, size: Size) -> None:
         self._host.cpus.give_back(self._cpus)
         self._cpus = self._host.cpus.take(size.cpus)
 
-    def apply_size(self, size: Size) -> None:
-        """Commands inherit the agent's CPUs; those that are running keep theirs."""
+    def apply_first_size(self, size: Size) -> None:
+        """Only the agent runs as yet. Commands inherit its CPUs."""
         self.cgroup.limit_memory(size.memory_mb * MIB)
         self.cgroup.limit_cpu(size.cpus)
         with self._root() as root:
             os.sched_setaffinity(self.pid, self._cpus)
-            hardware.show_size(root, self._cpus, size.memory_mb)
+            hardware.limit_shm(root, size.memory_mb)
+            hardware.show_cpus(root, self._cpus)
+            hardware.show_memory(root, size.memory_mb * MIB, 0, 0)
+            hardware.show_cpu_time(root, self._cpus, 0)
         self._size = size
 
     async def freeze(self) -> None:
@@ -151,6 +192,10 @@ class Container:
 
     def usage(self) -> Usage:
         """Also brings the guest's /proc/meminfo and /proc/stat up to date."""
+        with self._showing:
+            return self._measure()
+
+    def _measure(self) -> Usage:
         if not (cpus := self._cpus):
             raise ProcessLookupError(errno.ESRCH, "the container is not running")
         cpu_ns = self.cgroup.cpu_ns()

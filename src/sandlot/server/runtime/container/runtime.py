@@ -89,7 +89,7 @@ class ContainerRuntime:
             self._cgroups.keep_room_for_host()
             self._parent_limited = True
         cgroup.limit_processes(spec.max_processes + _SPARE_PROCESSES)
-        container.apply_size(spec.size)
+        container.apply_first_size(spec.size)
         quotas.apply(container.pid, container.pidfd)
 
     async def recover(self) -> list[Machine]:
