@@ -71,6 +71,26 @@ class SandboxQuery:
     limit: int | None = None
 
 
+class ChangeKind(StrEnum):
+    ADDED = "added"
+    CHANGED = "changed"
+    DELETED = "deleted"
+
+
+class FileType(StrEnum):
+    FILE = "file"
+    DIR = "dir"
+    SYMLINK = "symlink"
+    OTHER = "other"
+
+
+@dataclass(frozen=True, slots=True)
+class FileChange:
+    path: str  # bytes that are not UTF-8 are held as surrogates
+    kind: ChangeKind
+    type: FileType  # what it is now, or what it was if it is deleted
+
+
 @dataclass(frozen=True, slots=True)
 class LogEntry:
     time: int

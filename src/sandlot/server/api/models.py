@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from sandlot.server.api.envd import VERSION as ENVD_VERSION
 from sandlot.server.errors import InvalidArgument, Unsupported
-from sandlot.server.model import MIB, SECOND, SandboxRecord
+from sandlot.server.model import MIB, SECOND, ChangeKind, FileType, SandboxRecord
 from sandlot.server.sandboxes.metrics import Sample
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -188,6 +188,12 @@ class Metric(BaseModel):
 
 class LatestMetrics(BaseModel):
     sandboxes: dict[str, Metric]
+
+
+class Change(BaseModel):
+    path: str
+    kind: ChangeKind
+    type: FileType
 
 
 class LogEntry(BaseModel):

@@ -1,15 +1,18 @@
-"""Routes for a sandbox's metrics and logs."""
+"""Routes for a sandbox's metrics, logs and changed files."""
 
+import asyncio
 import json
 from contextlib import suppress
 from typing import Annotated, Literal, get_args
 
-from fastapi import FastAPI, Query, Request
+from fastapi import FastAPI, Query, Request, Response
+from pydantic_core import to_json
 
 from sandlot.server.api import models
+from sandlot.server.api.errors import printable
 from sandlot.server.api.lifecycle import MAX_PAGE, team_of
 from sandlot.server.errors import InvalidArgument, NotFound, SandboxGone
-from sandlot.server.model import SECOND, LogEntry
+from sandlot.server.model import SECOND, FileChange, LogEntry
 from sandlot.server.sandboxes.fleet import Fleet
 from sandlot.server.store.logs import MAX_ENTRIES
 
@@ -76,6 +79,24 @@ def add_routes(app: FastAPI, fleet: Fleet) -> None:
             and search in entry.message
         ]
         return models.LogsV2(logs=[*map(_entry, entries[:limit])])
+
+    @app.get("/sandlot/v1/sandboxes/{sandbox_id}/changes", response_model=list[models.Change])
+    async def changes(
+        request: Request, sandbox_id: str, path: str = "/", username: str = ""
+    ) -> Response:
+        """How the files at and beneath `path` differ from the template's, sorted by path."""
+        sandbox = await fleet.get(team_of(request), sandbox_id)
+        found = await fleet.changes(sandbox, path or "/", username)
+        return Response(await asyncio.to_thread(_as_json, found), media_type="application/json")
+
+
+def _as_json(changes: list[FileChange]) -> bytes:
+    """Entry by entry, since one call for them all would keep the event loop from the GIL."""
+    rows = sorted((printable(each.path), each.kind, each.type) for each in changes)
+    entries = (
+        to_json({"path": row[0], "kind": row[1].value, "type": row[2].value}) for row in rows
+    )
+    return b"[%b]" % b",".join(entries)
 
 
 def _entry(entry: LogEntry) -> models.LogEntry:

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from sandlot.server.model import Size
+from sandlot.server.model import MIB, FileChange, Size
+
+MAX_CHANGES = 100_000
+MAX_CHANGED_PATH_BYTES = 32 * MIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +56,12 @@ class Machine(Protocol):
 
     def usage(self) -> Usage:
         """Blocks briefly. Raises OSError once the machine has died."""
+
+    async def changes(self, layers: tuple[Path, ...], path: str) -> list[FileChange]:
+        """How its files at and beneath `path` differ from `layers`, from which it started.
+
+        In no order. Raises TooLarge beyond MAX_CHANGES or MAX_CHANGED_PATH_BYTES.
+        """
 
     async def ran_out_of_own_memory(self) -> bool:
         """After an OOM kill among its commands: true if its limit caused it, not the host."""

@@ -24,10 +24,14 @@ OPEN_TREE_CLONE = 0x1
 MOVE_MOUNT_F_EMPTY_PATH = 0x4
 MOUNT_ATTR_RDONLY = 0x1
 MOUNT_ATTR_IDMAP = 0x100000
+FSOPEN_CLOEXEC = 0x1
+FSMOUNT_CLOEXEC = 0x1
 FSPICK_CLOEXEC = 0x1
 FSPICK_EMPTY_PATH = 0x8
 FSCONFIG_SET_STRING = 1
+FSCONFIG_CMD_CREATE = 6
 FSCONFIG_CMD_RECONFIGURE = 7
+RESOLVE_NO_XDEV = 0x1
 RESOLVE_NO_SYMLINKS = 0x4
 RESOLVE_IN_ROOT = 0x10
 
@@ -42,7 +46,9 @@ LO_FLAGS_DIRECT_IO = 0x10
 _NUMBERS = {
     "open_tree": 428,
     "move_mount": 429,
+    "fsopen": 430,
     "fsconfig": 431,
+    "fsmount": 432,
     "fspick": 433,
     "openat2": 437,
     "mount_setattr": 442,
@@ -98,6 +104,14 @@ def move_mount(tree: int, target: Path) -> None:
     _call("move_mount", tree, b"", AT_FDCWD, target, MOVE_MOUNT_F_EMPTY_PATH)
 
 
+def fsopen(kind: str) -> int:
+    return _call("fsopen", kind, FSOPEN_CLOEXEC)
+
+
+def fsmount(fd: int, attributes: int) -> int:
+    return _call("fsmount", fd, FSMOUNT_CLOEXEC, attributes)
+
+
 def fspick(fd: int) -> int:
     return _call("fspick", fd, b"", FSPICK_CLOEXEC | FSPICK_EMPTY_PATH)
 
@@ -106,7 +120,7 @@ def fsconfig(fd: int, command: int, key: str | None = None, value: str | None = 
     _call("fsconfig", fd, command, key, value, 0)
 
 
-def openat2(folder: int, path: str, flags: int, resolve: int) -> int:
+def openat2(folder: int, path: str | bytes, flags: int, resolve: int) -> int:
     how = struct.pack("=3Q", flags | os.O_CLOEXEC, 0, resolve)
     return _call("openat2", folder, path, how, len(how))
 

@@ -7,6 +7,7 @@ import stat
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 from sandlot.server.runtime import linux
@@ -57,20 +58,48 @@ def attach(image: Path, access: int = os.O_RDWR) -> Iterator[str]:
 @contextmanager
 def attach_shared(image: Path) -> Iterator[str]:
     """Read-only. Reuses the device of older sandboxes, so that all share one page cache."""
-    status = image.stat()
-    for entry in Path("/sys/block").glob("loop*/loop/backing_file"):
-        name = entry.parts[3]
-        with ExitStack() as held:
-            try:
-                if not read(str(entry)).rstrip("\n").endswith(image.name):
-                    continue
-                device = held.enter_context(closing(_open_device(name, os.O_RDONLY)))
-                backing_device, inode, flags = linux.loop_get_status64(device)
-            except OSError:
-                continue  # cleared meanwhile
-            same_file = (backing_device, inode) == (status.st_dev, status.st_ino)
-            if same_file and flags & linux.LO_FLAGS_READ_ONLY:
+    for name in _named_like(image.name):
+        with _holding(name, image) as flags:
+            if flags is not None and flags & linux.LO_FLAGS_READ_ONLY:
                 yield f"/dev/{name}"
                 return
     with attach(image, os.O_RDONLY) as path:
         yield path
+
+
+@contextmanager
+def attached(disk: Path) -> Iterator[str]:
+    """Yields the path of the device that a machine has for its disk, which stays so meanwhile."""
+    with _holding(name := _device_of(disk), disk) as flags:
+        if flags is None:
+            raise OSError(errno.ENXIO, "its disk is no longer attached")
+        yield f"/dev/{name}"
+
+
+@lru_cache(maxsize=4096)  # the search takes as long as the host has sandboxes
+def _device_of(disk: Path) -> str:
+    for name in _named_like(f"{disk.parent.name}/{disk.name}"):
+        with _holding(name, disk) as flags:
+            if flags is not None:
+                return name
+    raise OSError(errno.ENXIO, "its disk is not attached")
+
+
+def _named_like(ending: str) -> Iterator[str]:
+    for entry in Path("/sys/block").glob("loop*/loop/backing_file"):
+        with suppress(OSError):  # cleared meanwhile
+            if read(str(entry)).rstrip("\n").endswith(ending):
+                yield entry.parts[3]
+
+
+@contextmanager
+def _holding(name: str, image: Path) -> Iterator[int | None]:
+    """Keeps a device from clearing itself. Yields its LO_FLAGS, or None unless it has `image`."""
+    status, found = image.stat(), None
+    with ExitStack() as held:
+        with suppress(OSError):  # cleared meanwhile
+            device = held.enter_context(closing(_open_device(name, os.O_RDONLY)))
+            backing_device, inode, flags = linux.loop_get_status64(device)
+            if (backing_device, inode) == (status.st_dev, status.st_ino):
+                found = flags
+        yield found

@@ -15,10 +15,20 @@ from sandlot.server.errors import (
     SandboxGone,
     Unavailable,
 )
-from sandlot.server.model import SECOND, LogEntry, SandboxQuery, SandboxRecord, Size, State, now
+from sandlot.server.model import (
+    SECOND,
+    FileChange,
+    LogEntry,
+    SandboxQuery,
+    SandboxRecord,
+    Size,
+    State,
+    now,
+)
 from sandlot.server.runtime import Machine
 from sandlot.server.sandboxes import inputs, resizing, states
 from sandlot.server.sandboxes.capacity import Capacity
+from sandlot.server.sandboxes.files import Files
 from sandlot.server.sandboxes.journal import Journal
 from sandlot.server.sandboxes.pool import FIRST_GENERATION, Pool
 from sandlot.server.sandboxes.sandbox import Sandbox
@@ -215,6 +225,15 @@ class Fleet:
         if record is None or record.team_id != team_id:
             raise _not_found(sandbox_id, None)
         return await self.journal.read(sandbox_id)
+
+    async def changes(self, sandbox: Sandbox, path: str, user: str | None) -> list[FileChange]:
+        """How its files differ from its template's, in no order."""
+        try:
+            path = (await Files.of(sandbox, user)).resolve(path)
+        except SandboxGone as error:
+            raise _not_found(sandbox.id, sandbox.end_reason) from error
+        with _host_failures(sandbox, "read the files of"):
+            return await sandbox.machine.changes(self._pool.layers(sandbox.record.build), path)
 
     async def set_timeout(self, sandbox: Sandbox, timeout: int, *, may_shorten: bool) -> None:
         self._check_timeout(timeout, least=0)

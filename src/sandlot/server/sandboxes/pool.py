@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from sandlot.server.agent.channel import Agent
 from sandlot.server.agent.wire import Frame
@@ -57,6 +58,9 @@ class Pool:
         self._wanted = asyncio.Event()
         self._closing = False
 
+    def layers(self, build: Build) -> tuple[Path, ...]:
+        return tuple(map(self._layers.path, build.layers))
+
     async def take(self, build: Build, size: Size) -> Booted:
         """A machine that is the caller's to destroy. Must not be cancelled."""
         ready = self._ready.get(build.id)
@@ -84,7 +88,7 @@ class Pool:
         machine = await self._runtime.start(
             MachineSpec(
                 name=machine_name(sandbox_id, FIRST_GENERATION),
-                layers=tuple(map(self._layers.path, build.layers)),
+                layers=self.layers(build),
                 agent=self._agent_path,
                 size=size,
                 disk_mb=self._settings.disk_mb,

@@ -14,10 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandlot.server.errors import WrongState
-from sandlot.server.model import MIB, Size
+from sandlot.server.model import MIB, FileChange, Size
 from sandlot.server.runtime import Usage, linux
 from sandlot.server.runtime.cgroups import Cgroup, cgroup_at, remove_if_empty
 from sandlot.server.runtime.container import hardware, sizing
+from sandlot.server.runtime.container.surveyor import Surveyor
 from sandlot.server.runtime.descriptors import closing, readable
 from sandlot.server.runtime.oom import OomWitness
 
@@ -35,6 +36,7 @@ class Host:
     net_namespace: int
     cpus: hardware.CpuSpread
     cgroup_parents: set[str]
+    surveyor: Surveyor
 
 
 class Container:
@@ -52,6 +54,7 @@ class Container:
         self._size: Size | None = None  # known only when every limit agrees with it
         self._usage: Usage | None = None
         self._showing = threading.Lock()  # held from reading the size to showing it to the guest
+        self._surveying = asyncio.Lock()  # so that one guest takes only one of the threads
         self._oom = OomWitness()
         self._oom_kills_survived = 0
         self._rebooted = False
@@ -210,6 +213,16 @@ class Container:
             disk_used = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
             self._usage = Usage(cpu_ns, used, cache, disk_used, disk.f_blocks * disk.f_frsize)
         return self._usage
+
+    async def changes(self, layers: tuple[Path, ...], path: str) -> list[FileChange]:
+        surveyor = self._host.surveyor
+
+        def survey() -> list[FileChange]:
+            with self._root() as root:
+                return surveyor.changes(root, self.disk, layers, path)
+
+        async with self._surveying:
+            return await asyncio.get_running_loop().run_in_executor(surveyor.threads, survey)
 
     async def ran_out_of_own_memory(self) -> bool:
         oom_kills = await asyncio.to_thread(self._oom.look, self.cgroup)

@@ -18,6 +18,7 @@ from sandlot.server.runtime import Machine, MachineSpec
 from sandlot.server.runtime.cgroups import CgroupParent, remove_if_empty
 from sandlot.server.runtime.container import hardware, oci, quotas, stage
 from sandlot.server.runtime.container.machine import Container, Host
+from sandlot.server.runtime.container.surveyor import Surveyor
 from sandlot.server.runtime.descriptors import closing, read
 from sandlot.server.runtime.disks import Disks
 
@@ -48,11 +49,13 @@ class ContainerRuntime:
             net_namespace=os.open("/proc/self/ns/net", os.O_RDONLY),
             cpus=cpus,
             cgroup_parents=self._cgroups.folders(),
+            surveyor=Surveyor(self._stage),
         )
 
     def close(self) -> None:
         """Running containers are left as they are."""
         self._starters.shutdown()
+        self._host.surveyor.threads.shutdown()
         self._stage.close()
         os.close(self._host.net_namespace)
         remove_if_empty(self._host.cgroup_parents)

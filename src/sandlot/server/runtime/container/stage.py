@@ -29,6 +29,7 @@ class Stage:
 
     def __init__(self) -> None:
         self._preparing = threading.Lock()
+        self._templates: dict[tuple[Path, ...], int] = {}
         with ExitStack() as held:
             self._host = held.enter_context(opened("/proc/self/ns/mnt"))
             self._guest_ids = held.enter_context(closing(_guest_user_namespace()))
@@ -79,6 +80,24 @@ class Stage:
             )
             linux.mount("overlay", rootfs, "overlay", linux.MS_NODEV, options)
             yield staged_agent
+
+    def template(self, layers: tuple[Path, ...]) -> int:
+        """The root, read-only, of a sandbox that has changed nothing. It is open until `close`."""
+        with self._inside(self._stage), self._preparing:
+            if layers not in self._templates:
+                # This stands for the empty upper folder, from which a root has its mode and owner.
+                blank, view = _STAGE / "blank", _STAGE / "view"
+                blank.mkdir(exist_ok=True)
+                view.mkdir(exist_ok=True)
+                os.chown(blank, FIRST_HOST_ID, FIRST_HOST_ID)
+                lowers = ":".join(map(str, [blank, *map(self._layer, reversed(layers))]))
+                options = f"lowerdir={lowers},redirect_dir=follow,metacopy=off"
+                linux.mount("overlay", view, "overlay", linux.MS_RDONLY | linux.MS_NODEV, options)
+                try:
+                    self._templates[layers] = self._held.enter_context(opened(view, os.O_PATH))
+                finally:
+                    linux.umount2(view, linux.MNT_DETACH)
+            return self._templates[layers]
 
     def _layer(self, image: Path) -> Path:
         target = _STAGE / f"layer-{image.name[:16]}"

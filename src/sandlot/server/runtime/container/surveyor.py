@@ -1,0 +1,76 @@
+"""Opens what `diff` compares, and keeps its answer within bounds."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from sandlot.server.errors import TooLarge
+from sandlot.server.model import MIB, FileChange
+from sandlot.server.runtime import MAX_CHANGED_PATH_BYTES, MAX_CHANGES, linux, loop
+from sandlot.server.runtime.container import diff
+from sandlot.server.runtime.container.stage import Stage
+from sandlot.server.runtime.container.tree import Folder
+from sandlot.server.runtime.descriptors import closing
+
+_THREADS = 4
+
+
+class Surveyor:
+    def __init__(self, stage: Stage) -> None:
+        # Its own, since the stage moves them between namespaces, and a survey can take seconds.
+        self.threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="survey")
+        self._stage = stage
+        self._hard_links: dict[int, dict[str, set[str]]] = {}
+        self._scanning = threading.Lock()
+
+    def changes(
+        self, root: int, disk: Path, layers: tuple[Path, ...], path: str
+    ) -> list[FileChange]:
+        """Call it on one of `threads`."""
+        template = self._stage.template(layers)
+        with (
+            _mounted_again(disk) as own,
+            closing(os.open("upper", os.O_PATH, dir_fd=own)) as upper,
+        ):
+            linked = self._linked(template) if _has_copied_a_file(own) else {}
+            return _bounded(diff.changes(root, template, upper, linked, path), path)
+
+    def _linked(self, template: int) -> dict[str, set[str]]:
+        with self._scanning:
+            if template not in self._hard_links:
+                self._hard_links[template] = diff.hard_links(template)
+            return self._hard_links[template]
+
+
+@contextmanager
+def _mounted_again(disk: Path) -> Iterator[int]:
+    """A read-only mount, attached nowhere, of the very filesystem that the container is using."""
+    with loop.attached(disk) as device, closing(linux.fsopen("ext4")) as context:
+        linux.fsconfig(context, linux.FSCONFIG_SET_STRING, "source", device)
+        linux.fsconfig(context, linux.FSCONFIG_CMD_CREATE)
+        mount = linux.fsmount(context, linux.MOUNT_ATTR_RDONLY)
+    with closing(mount):
+        yield mount
+
+
+def _has_copied_a_file(disk: int) -> bool:
+    """The overlay's index has an entry for each of the template's files that it has copied up."""
+    with Folder.at(disk, "work/index") as index:
+        return any(not entry.is_dir(follow_symlinks=False) for entry in index.entries())
+
+
+def _bounded(changes: Iterable[FileChange], path: str) -> list[FileChange]:
+    found: list[FileChange] = []
+    size = 0
+    for change in changes:
+        found.append(change)
+        size += len(os.fsencode(change.path))
+        if len(found) > MAX_CHANGES or size > MAX_CHANGED_PATH_BYTES:
+            raise TooLarge(
+                f"the changes in {path} exceed {MAX_CHANGES:,} entries or "
+                f"{MAX_CHANGED_PATH_BYTES // MIB} MiB of paths; name a narrower path"
+            )
+    return found
