@@ -34,6 +34,10 @@ def serve(
     port: Annotated[
         int | None, typer.Option(help="The port; 0 picks a free one.", show_default="8700")
     ] = None,
+    grpc_port: Annotated[
+        int | None,
+        typer.Option(help="A second port, for gRPC; 0 picks a free one.", show_default="off"),
+    ] = None,
     data_dir: DataDir = None,
     config: Config = None,
 ) -> None:
@@ -41,7 +45,7 @@ def serve(
     _require_linux()
     from sandlot.server import main, settings
 
-    main.serve(settings.load(config, host=host, port=port, data_dir=data_dir))
+    main.serve(settings.load(config, host=host, port=port, grpc_port=grpc_port, data_dir=data_dir))
 
 
 def doctor(data_dir: DataDir = None, config: Config = None) -> None:

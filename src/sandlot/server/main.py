@@ -7,7 +7,7 @@ import os
 import resource
 import signal
 import socket
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, closing, nullcontext
 
 import uvicorn
 import uvloop
@@ -16,7 +16,7 @@ from sandlot._local import SetupError
 from sandlot.server import doctor
 from sandlot.server.agent import binary
 from sandlot.server.api.app import App
-from sandlot.server.api.connection import Connection
+from sandlot.server.api.connection import IDLE_SECONDS, Connection
 from sandlot.server.blobs import Blobs
 from sandlot.server.folder import DataFolder
 from sandlot.server.model import Build
@@ -32,9 +32,6 @@ from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
 from sandlot.server.templates import Templates, base
 
-# Longer than the clients' 300 s, so that they never reuse a connection just as it is closed.
-_IDLE_SECONDS = 620
-
 log = logging.getLogger(__name__)
 
 
@@ -49,7 +46,8 @@ def serve(settings: Settings) -> None:
     folder = DataFolder(settings.data_dir)
     with ExitStack() as stack:
         stack.enter_context(folder.lock())
-        listener = stack.enter_context(_bind(settings.host, settings.port))
+        listener = stack.enter_context(_bind(settings.host, settings.port, "--port"))
+        grpc_listener = _bind_grpc(settings, listener, stack)
         runtime = stack.enter_context(closing(ContainerRuntime(folder, settings.cgroup_parent)))
         store = stack.enter_context(closing(Store(folder.database)))
         keys, tokens = Keys(folder, store), Tokens(folder)
@@ -67,7 +65,9 @@ def serve(settings: Settings) -> None:
             fleet, store, runtime, capacity, DiskGuard(settings.min_free_disk_mb)
         )
         url = _url(listener)
-        server = _HttpServer(App(fleet, keys, tokens, f"localhost:{listener.getsockname()[1]}"))
+        grpc_port = _port(grpc_listener) if grpc_listener else None
+        app = App(fleet, keys, tokens, f"localhost:{_port(listener)}", grpc_port)
+        server = _HttpServer(app)
 
         async def run() -> None:
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -79,6 +79,8 @@ def serve(settings: Settings) -> None:
             )
             try:
                 listener.listen(server.config.backlog)
+                if grpc_listener:
+                    await server.add_grpc(app, grpc_listener)
                 stack.enter_context(folder.announce(url))
                 log.info("serving at %s", url)
                 gc.freeze()  # what start-up made is never garbage, and need not be scanned again
@@ -104,10 +106,20 @@ class _HttpServer(uvicorn.Server):
                 access_log=False,  # a signed URL is a credential
                 proxy_headers=False,
                 server_header=False,
-                timeout_keep_alive=_IDLE_SECONDS,
+                timeout_keep_alive=IDLE_SECONDS,
                 timeout_graceful_shutdown=10,
             )
         )
+        self._grpc = AsyncExitStack()
+
+    async def add_grpc(self, app: App, listener: socket.socket) -> None:
+        from sandlot.server.api.grpc_listener import serving  # Hypercorn is loaded only for this
+
+        await self._grpc.enter_async_context(serving(app, listener, self.config.backlog))
+        log.info("gRPC is on %s", _url(listener).removeprefix("http://"))
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await asyncio.gather(self._grpc.aclose(), super().shutdown(sockets))
 
     def stop(self) -> None:
         self.should_exit = True
@@ -126,7 +138,7 @@ def _builds(settings: Settings, folder: DataFolder, store: Store, layers: Blobs)
     return known
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def _bind(host: str, port: int, flag: str) -> socket.socket:
     """Early, so that a port in use is reported before the base template is built."""
     with ExitStack() as undo:
         try:
@@ -139,10 +151,24 @@ def _bind(host: str, port: int) -> socket.socket:
             listener.bind(address)
         except (OSError, UnicodeError) as error:
             raise SetupError(
-                f"cannot listen on {host}, port {port}: {error}", "Choose another --host or --port."
+                f"cannot listen on {host}, port {port}: {error}",
+                f"Choose another --host or {flag}.",
             ) from error
         undo.pop_all()
     return listener
+
+
+def _bind_grpc(settings: Settings, main: socket.socket, stack: ExitStack) -> socket.socket | None:
+    if settings.grpc_port is None:
+        return None
+    if settings.grpc_port == _port(main):  # two sockets may bind one port until either listens
+        raise SetupError(f"gRPC cannot share port {_port(main)}", "Choose another --grpc-port.")
+    return stack.enter_context(_bind(settings.host, settings.grpc_port, "--grpc-port"))
+
+
+def _port(listener: socket.socket) -> int:
+    port: int = listener.getsockname()[1]
+    return port
 
 
 def _url(listener: socket.socket) -> str:

@@ -18,6 +18,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(8700, ge=0, le=65535)
+    grpc_port: int | None = Field(None, ge=0, le=65535)
     data_dir: Path = DEFAULT_DATA_DIR
 
     default_cpus: int = Field(2, ge=1)
@@ -41,7 +42,7 @@ class Settings(BaseSettings):
     def _not_mistakable(cls, value: object, info: ValidationInfo) -> object:
         """Left alone, `true` would become the number 1, and "" the current folder."""
         kind = cls.model_fields[str(info.field_name)].annotation
-        if isinstance(value, bool) and kind in (int, float):
+        if isinstance(value, bool) and kind in (int, int | None, float):
             raise PydanticCustomError("number", "Input should be a number")
         if value == "" and kind in (str, Path):
             raise PydanticCustomError("empty", "Input should not be empty")

@@ -5,11 +5,12 @@ import logging
 import re
 import time
 
+from connectrpc.code import Code
 from starlette.responses import JSONResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from sandlot import __version__
-from sandlot.server.api import control, envd, errors, files
+from sandlot.server.api import control, envd, errors, files, grpc
 from sandlot.server.errors import (
     DeadlineExceeded,
     InvalidArgument,
@@ -26,6 +27,7 @@ from sandlot.server.teams.tokens import Tokens
 ENVD_PORT = b"49983"
 MAX_BODY_BYTES = 1 << 20
 _BODY_SECONDS = 60
+_FAILED = "the server failed; see its log"
 _SANDBOX_HOST = re.compile(rb"(\d{1,5})-([a-z0-9]{%d})\." % ID_LENGTH)
 _SANDBOX_ID = re.compile(rb"[a-z0-9]{1,64}")
 
@@ -33,11 +35,13 @@ log = logging.getLogger(__name__)
 
 
 class App:
-    def __init__(self, fleet: Fleet, keys: Keys, tokens: Tokens, domain: str) -> None:
+    def __init__(
+        self, fleet: Fleet, keys: Keys, tokens: Tokens, domain: str, grpc_port: int | None
+    ) -> None:
         self._fleet = fleet
         self._keys = keys
         self._tokens = tokens
-        self._control = control.application(fleet, tokens, domain)
+        self._control = control.application(fleet, tokens, domain, grpc_port)
         self._envd = envd.Envd()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -50,22 +54,30 @@ class App:
 
         headers = dict(scope["headers"])
         sandbox_id = None
+        is_grpc = grpc.is_call(scope)
         try:
+            if is_grpc and not envd.is_rpc(scope["path"]):
+                raise Unsupported("the services are process.Process and filesystem.Filesystem")
             if sandbox_id := _addressed_sandbox(scope["path"], headers):
                 await self._to_sandbox(sandbox_id, headers, scope, receive, noting_send)
-            elif scope["path"] == "/files":
+            elif is_grpc or scope["path"] == "/files":
                 await self._to_sandbox(None, headers, scope, receive, noting_send)
             else:
                 await self._to_control_plane(headers, scope, receive, noting_send)
         except SandlotError as error:
             if started:  # returning now cuts the connection, which is all that can still be said
                 log.warning("%s %s was cut short: %s", scope["method"], scope["path"], error)
-                return
-            await _refusal(error, scope, sandbox_id)(scope, receive, send)
+            elif is_grpc:
+                refusal = errors.to_connect(error)
+                await grpc.refuse(refusal.code, refusal.message, send)
+            else:
+                await _refusal(error, scope, sandbox_id)(scope, receive, send)
         except Exception:
             log.exception("%s %r failed", scope["method"], scope["path"])
-            if not started:
-                await errors.rest_error(500, "the server failed; see its log")(scope, receive, send)
+            if is_grpc and not started:
+                await grpc.refuse(Code.INTERNAL, _FAILED, send)
+            elif not started:
+                await errors.rest_error(500, _FAILED)(scope, receive, send)
 
     async def _to_sandbox(
         self,

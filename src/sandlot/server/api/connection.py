@@ -13,7 +13,17 @@ from sandlot.server.api.errors import rest_error
 CLOSED = "sandlot.closed"
 MAX_HEAD_BYTES = 64 << 10
 HEAD_SECONDS = 60
+# Longer than the clients' 300 s, so that they never reuse a connection just as it is closed.
+IDLE_SECONDS = 620
 _SHUTDOWN_SECONDS = 1
+
+
+def bad_request(message: str) -> bytes:
+    """A whole HTTP/1.1 response, after which the connection must be closed."""
+    response = rest_error(400, message)
+    headers = [*response.raw_headers, (b"connection", b"close")]
+    head = STATUS_LINE[400] + b"".join(b"%s: %s\r\n" % header for header in headers)
+    return head + b"\r\n" + response.body
 
 
 class Connection(HttpToolsProtocol):
@@ -93,10 +103,7 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def send_400_response(self, msg: str) -> None:
-        response = rest_error(400, msg)
-        headers = [*response.raw_headers, (b"connection", b"close")]
-        head = STATUS_LINE[400] + b"".join(b"%s: %s\r\n" % header for header in headers)
-        self.transport.write(head + b"\r\n" + response.body)
+        self.transport.write(bad_request(msg))
         self.transport.close()
 
     def shutdown(self) -> None:

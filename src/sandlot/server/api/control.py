@@ -30,7 +30,7 @@ def refuse_if_planned(path: str) -> None:
             raise Unsupported(f"Sandlot does not support {feature} yet")
 
 
-def application(fleet: Fleet, tokens: Tokens, domain: str) -> FastAPI:
+def application(fleet: Fleet, tokens: Tokens, domain: str, grpc_port: int | None) -> FastAPI:
     app = FastAPI(
         title="Sandlot",
         version=__version__,
@@ -47,7 +47,7 @@ def application(fleet: Fleet, tokens: Tokens, domain: str) -> FastAPI:
         },
     )
     observation.add_routes(app, fleet)  # first, or /sandboxes/metrics would be taken for an id
-    lifecycle.add_routes(app, fleet, tokens, domain)
+    lifecycle.add_routes(app, fleet, tokens, domain, grpc_port)
     return app
 
 

@@ -27,12 +27,15 @@ def team_of(request: Request) -> str:
     return team_id
 
 
-def add_routes(app: FastAPI, fleet: Fleet, tokens: Tokens, domain: str) -> None:
+def add_routes(
+    app: FastAPI, fleet: Fleet, tokens: Tokens, domain: str, grpc_port: int | None
+) -> None:
     def opened(sandbox: Sandbox) -> dict[str, Any]:
         return models.described(sandbox.record) | {
             "envdAccessToken": sandbox.access_token,
             "trafficAccessToken": tokens.derive("traffic", sandbox.id),
             "domain": domain,
+            "grpcPort": grpc_port,
         }
 
     @app.post("/v2/sandboxes", status_code=201, response_model=models.Sandbox)

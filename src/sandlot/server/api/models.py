@@ -122,6 +122,7 @@ class Sandbox(_Described):
     envdAccessToken: str
     trafficAccessToken: str
     domain: str
+    grpcPort: int | None = Field(description="On the API's host. Null unless grpc_port is set.")
 
 
 class Listed(_Described):

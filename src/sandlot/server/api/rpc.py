@@ -1,4 +1,4 @@
-"""What the two Connect services share: headers, codecs, limits and error translation."""
+"""What the two services share, over Connect and gRPC: headers, codecs, limits and errors."""
 
 import base64
 import math
@@ -18,6 +18,7 @@ from pydantic_core import from_json
 from starlette.types import Message, Receive, Scope, Send
 
 from sandlot._gen.process_pb import SendInputRequest, StreamInputRequest
+from sandlot.server.api import grpc
 from sandlot.server.api.errors import to_connect
 from sandlot.server.errors import InvalidArgument, NotFound, SandlotError
 from sandlot.server.sandboxes import inputs
@@ -64,21 +65,26 @@ async def serve(
 ) -> None:
     headers = dict(scope["headers"])
     content_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
-    if content_type in _STREAM_TYPES:
+    is_grpc = grpc.is_call(scope)
+    if content_type in grpc.CONTENT_TYPES and not is_grpc:
+        raise InvalidArgument("gRPC needs HTTP/2, which only the server's grpc_port speaks")
+    if content_type in _STREAM_TYPES + grpc.CONTENT_TYPES:
         receive = _whole_frames(receive)
     elif content_type in _UNARY_TYPES:
         receive = _bounded(receive)
     else:
-        allowed = b", ".join(_UNARY_TYPES + _STREAM_TYPES).decode()
+        allowed = b", ".join(
+            grpc.CONTENT_TYPES if is_grpc else _UNARY_TYPES + _STREAM_TYPES
+        ).decode()
         raise InvalidArgument(f"Content-Type must be one of {allowed}")
-    for name in (b"content-encoding", b"connect-content-encoding"):
+    for name in (b"content-encoding", b"connect-content-encoding", b"grpc-encoding"):
         if headers.get(name, b"identity") != b"identity":
             raise InvalidArgument("RPC messages cannot be compressed")
     current.set(
         Call(
             sandbox,
             _user(headers.get(b"authorization")),
-            _number(headers, "Connect-Timeout-Ms"),
+            _timeout_ms(headers),
             _number(headers, "Keepalive-Ping-Interval") or _DEFAULT_KEEPALIVE,
             inputs.call_key(headers.get(b"idempotency-key")),
         )
@@ -110,6 +116,12 @@ def _user(authorization: bytes | None) -> str | None:
         return base64.b64decode(credentials, validate=True).decode().partition(":")[0] or None
     except ValueError:
         raise InvalidArgument("Authorization must be Basic, with a user's name in base64") from None
+
+
+def _timeout_ms(headers: dict[bytes, bytes]) -> int | None:
+    if b"grpc-timeout" in headers:
+        return grpc.timeout_ms(headers[b"grpc-timeout"])
+    return _number(headers, "Connect-Timeout-Ms")
 
 
 def _number(headers: dict[bytes, bytes], name: str) -> int | None:
