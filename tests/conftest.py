@@ -11,6 +11,9 @@ from tests import harness
 for name in ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"):
     os.environ[name] = "http://127.0.0.1:1"
 os.environ["E2B_DOMAIN"] = "localhost:1"
+# Ours would start a server on the machine's own data folder, or use this user's saved login.
+os.environ |= {"SANDLOT_URL": "http://127.0.0.1:1", "SANDLOT_API_KEY": "unset"}
+os.environ["XDG_CONFIG_HOME"] = os.devnull
 
 
 def pytest_addoption(parser):
@@ -24,7 +27,7 @@ def seed():
 
 @pytest.fixture(scope="session")
 def server(seed, tmp_path_factory, pytestconfig):
-    """The server that most tests share. The e2b SDK uses it unless a call says otherwise."""
+    """The server that most tests share. Both SDKs use it unless a call says otherwise."""
     data_dir = tmp_path_factory.mktemp("shared") / f"data-{uuid.uuid4().hex[:8]}"
     agent = pytestconfig.getoption("--agent") or ""
     with (

@@ -9,22 +9,21 @@
 #include "operations.h"
 #include "receipts.h"
 
+/* A client that waits in its polls makes one after another. If it stops, it has died. */
+#define ABANDONED_MS 600000
+
 struct watch {
     struct watch *next;
     char *id;
     struct notifier notifier;
     uint64_t poll_key; /* of the last poll, whose events are kept in case it is repeated */
     struct buf polled;
+    uint64_t expires; /* 0 for never */
 };
 
 static struct watch *watches;
 
 static void read_events(void *notifier) { notifier_read(notifier); }
-
-void watches_turn(void) {
-    for (struct watch *w = watches; w; w = w->next)
-        if (!w->notifier.error) loop_want(w->notifier.fd, POLLIN, read_events, &w->notifier);
-}
 
 static void discard(struct watch *w) {
     struct watch **link = &watches;
@@ -34,6 +33,16 @@ static void discard(struct watch *w) {
     buf_free(&w->polled);
     free(w->id);
     free(w);
+}
+
+void watches_turn(void) {
+    for (struct watch *w = watches, *next; w; w = next) {
+        next = w->next;
+        if (w->expires && now_ms() > w->expires)
+            discard(w);
+        else if (!w->notifier.error)
+            loop_want(w->notifier.fd, POLLIN, read_events, &w->notifier);
+    }
 }
 
 /* Events from before a failure are sent first. Returns true if there were any. */
@@ -81,12 +90,14 @@ static struct watch *select_watch(struct conn *c, const char *id) {
 struct poll {
     char *id; /* the watch may be removed during the wait */
     uint64_t until;
+    bool waits;
 };
 
 static bool answer_poll(struct conn *c) {
     struct poll *poll = c->state;
     struct watch *w = select_watch(c, poll->id);
     if (!w) return false;
+    if (poll->waits) w->expires = poll->until + ABANDONED_MS;
     if (!c->key || c->key != w->poll_key) {
         struct notifier *n = &w->notifier;
         if (conn_refuse_repeat(c)) return false; /* a try so late that its caller has moved on */
@@ -121,7 +132,7 @@ void op_watch_poll(struct conn *c, struct reader *r) {
     uint32_t wait_ms = r->left ? get_u32(r) : 0;
     if (conn_refuse_bad(c, r)) return;
     struct poll *poll = conn_continue(c, &polling, sizeof *poll);
-    *poll = (struct poll){xstrdup(id), now_ms() + wait_ms};
+    *poll = (struct poll){xstrdup(id), now_ms() + wait_ms, wait_ms > 0};
 }
 
 void op_watch_remove(struct conn *c, struct reader *r) {

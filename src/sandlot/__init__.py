@@ -1,3 +1,71 @@
-"""Isolated Linux sandboxes for AI agents, on hardware you own."""
+"""Isolated Linux sandboxes for AI agents, on hardware you own.
+
+```python
+from sandlot import Sandbox
+
+with Sandbox.create() as sandbox:
+    print(sandbox.commands.run("uname -a").stdout)
+```
+"""
+
+from importlib import import_module
 
 __version__ = "0.1.0"
+
+# A name is imported when it is first used, so that a program pays for neither asyncio nor protobuf
+# until it needs them. Type checkers read __init__.pyi.
+_MODULES = {
+    "_async.commands": "AsyncCommands",
+    "_async.downloads": "AsyncFileStreamReader",
+    "_async.files": "AsyncFilesystem",
+    "_async.git": "AsyncGit",
+    "_async.native.handles": "AsyncCommandHandle OutputHandler",
+    "_async.native.input": "AsyncCommandInputHandle",
+    "_async.native.pty": "AsyncPty",
+    "_async.native.watch": "AsyncWatchHandle",
+    "_async.paginator": "AsyncSandboxPaginator",
+    "_async.sandbox": "AsyncSandbox",
+    "_client": "E2B E2BClientParams Sandlot",
+    "_shared.config": "ApiParams ConnectionConfig HttpVersion RetryPolicy",
+    "_shared.entries": """
+        AsyncWriteData ChangeKind EntryInfo FileChange FilesystemEvent FilesystemEventType FileType
+        TransferProgress TransferResult WriteData WriteEntry WriteInfo
+    """,
+    "_shared.git_state": "GitBranches GitFileStatus GitResetMode GitStatus",
+    "_shared.results": "CommandResult ProcessInfo PtyOutput PtySize Stderr Stdout Username",
+    "_shared.sandboxes": """
+        SandboxInfo SandboxInfoLifecycle SandboxLifecycle SandboxListOrder SandboxLogEntry
+        SandboxMetrics SandboxQuery SandboxState
+    """,
+    "_shared.signing": "get_signature",
+    "_sync.commands": "Commands",
+    "_sync.downloads": "FileStreamReader",
+    "_sync.files": "Filesystem",
+    "_sync.git": "Git",
+    "_sync.native.handles": "CommandHandle",
+    "_sync.native.pty": "Pty",
+    "_sync.native.watch": "WatchHandle",
+    "_sync.paginator": "SandboxPaginator",
+    "_sync.sandbox": "Sandbox",
+    "exceptions": """
+        AuthenticationException CommandExitException ConfigurationException FileNotFoundException
+        GitAuthException GitUpstreamException InvalidArgumentException NotEnoughSpaceException
+        NotFoundException RateLimitException SandboxException SandboxNotFoundException
+        SandboxNotRunningException SandboxUnreachableException SandlotException
+        ServiceBusyException TemplateException TemplateNotFoundException TimeoutException
+        UnsupportedException
+    """,
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sandlot' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"sandlot.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

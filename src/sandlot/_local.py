@@ -1,8 +1,9 @@
 """What the server and its clients on the same machine agree on: where settings, URL and key are."""
 
 import os
-import tomllib
-from dataclasses import dataclass
+import struct
+import sys
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,7 +27,7 @@ class SetupError(Exception):
 @dataclass(frozen=True)
 class Endpoint:
     url: str
-    api_key: str
+    api_key: str = field(repr=False)
 
     def __post_init__(self) -> None:
         try:
@@ -34,11 +35,21 @@ class Endpoint:
             usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         except ValueError:
             usable = False
-        if not usable:
+        if not usable or not self.url.isprintable() or set(self.url) & set(" ?#"):
             raise SetupError(
                 f"the server's address, {self.url}, is not a URL",
                 "Write it as http://HOST:PORT or https://HOST.",
             )
+        if parts.username is not None:
+            raise SetupError("the server's URL cannot hold a password", "Send it in `headers`.")
+        if f".{parts.hostname}".rstrip(".").endswith((".e2b.app", ".e2b.dev")):
+            raise SetupError(
+                f"{self.url} is E2B's cloud, which Sandlot's clients never contact",
+                "Leave the URL out to use the local server, or give that of a Sandlot server.",
+            )
+        if not (self.api_key.isascii() and self.api_key.isprintable()):
+            raise SetupError("the API key is not printable ASCII", "Look for a stray line break.")
+        object.__setattr__(self, "url", self.url.rstrip("/"))
 
 
 def read_config(path: Path | None) -> dict[str, Any]:
@@ -54,6 +65,8 @@ def read_config(path: Path | None) -> dict[str, Any]:
         raise SetupError(f"cannot read {path}: {error.strerror}") from error
     if len(content) > MAX_CONFIG_BYTES:
         raise SetupError(f"{path} is larger than 1 MiB, so it is not a settings file")
+    import tomllib  # slow to import, and most machines have no such file
+
     try:
         is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
         values = tomllib.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
@@ -69,32 +82,50 @@ def read_config(path: Path | None) -> dict[str, Any]:
     return settings
 
 
-def find_endpoint(data_dir: Path | None) -> Endpoint:
-    """The server of `data_dir`, else the one that `SANDLOT_URL` names, else the local one."""
-    if data_dir is None and (url := os.environ.get("SANDLOT_URL")):
-        if not (api_key := os.environ.get("SANDLOT_API_KEY")):
-            raise SetupError(
-                "SANDLOT_URL is set but SANDLOT_API_KEY is not",
-                "Set the key too, or unset SANDLOT_URL to use the local server.",
-            )
-        return Endpoint(url.rstrip("/"), api_key)
+def require_linux() -> None:
+    if not sys.platform.startswith("linux"):
+        raise SetupError(
+            "Sandlot's server runs only on Linux, and no remote one is configured",
+            "Run it on a Linux machine or in a Linux VM, then use `sandlot auth login URL`.",
+        )
 
-    folder = data_dir or Path(
-        os.environ.get("SANDLOT_DATA_DIR")
-        or str(read_config(None).get("data_dir", DEFAULT_DATA_DIR))
-    )
+
+def data_folder() -> Path:
+    """The local server's, as that finds it."""
+    named = os.environ.get("SANDLOT_DATA_DIR") or read_config(None).get("data_dir")
+    return Path(str(named)).absolute() if named else DEFAULT_DATA_DIR
+
+
+def lock_holder(path: Path) -> int | None:
+    """The pid of the server that has locked a file: 0 if it is in another pid namespace."""
+    import fcntl  # not on Windows
+
+    layout = struct.Struct("hhqqi")  # struct flock
     try:
-        url, api_key = (_read_line(folder / name) for name in (URL_FILE, KEY_FILE))
+        with path.open("rb", buffering=0) as file:
+            reply = fcntl.fcntl(file, fcntl.F_GETLK, layout.pack(fcntl.F_RDLCK, 0, 0, 0, 0))
+    except PermissionError as error:
+        raise SetupError(f"{path} belongs to another user", "Run this with sudo.") from error
+    except OSError:
+        return None
+    kind, *_, pid = layout.unpack(reply)
+    return None if kind == fcntl.F_UNLCK else int(pid)
+
+
+def local_endpoint(folder: Path, api_key: str | None = None) -> Endpoint:
+    """Where the folder's server is, or last was."""
+    try:
+        return Endpoint(_read_line(folder / URL_FILE), api_key or _read_line(folder / KEY_FILE))
     except PermissionError as error:
         raise SetupError(
-            f"{error.filename} belongs to another user", "Run this command with sudo."
+            f"{error.filename} belongs to another user",
+            f"Run this with sudo, or take it over: sudo chown {os.getuid()} {error.filename}",
         ) from error
     except OSError as error:
         raise SetupError(
             f"no server has started with the data folder {folder}",
-            "Start one with `sudo sandlot serve`, or name its folder with --data-dir.",
+            "Start one with `sudo sandlot start`, or name its folder with --data-dir.",
         ) from error
-    return Endpoint(url, api_key)
 
 
 def _read_line(path: Path) -> str:

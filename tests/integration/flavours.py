@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import e2b
 from anyio.from_thread import start_blocking_portal
 
+import sandlot
 from tests.harness import eventually
 
 
@@ -59,10 +60,12 @@ class Watch:
 
 
 class E2bSync:
+    sdk = e2b
+
     @classmethod
     @contextmanager
     def factory(cls):
-        yield lambda **options: cls(e2b.Sandbox.create(**options))
+        yield lambda **options: cls(cls.sdk.Sandbox.create(**options))
 
     def __init__(self, sandbox):
         self._sandbox = sandbox
@@ -74,7 +77,7 @@ class E2bSync:
         return self.commands.run(command, **options).stdout
 
     def terminal(self, cols=80, rows=24, **options):
-        return self._follow(self.pty.create(e2b.PtySize(rows=rows, cols=cols), **options))
+        return self._follow(self.pty.create(self.sdk.PtySize(rows=rows, cols=cols), **options))
 
     def rejoin_terminal(self, pid):
         return self._follow(self.pty.connect(pid))
@@ -130,11 +133,11 @@ class E2bAsync(E2bSync):
     @contextmanager
     def factory(cls):
         with start_blocking_portal() as portal:
-            sdk = _Blocking(e2b.AsyncSandbox, portal)
+            sdk = _Blocking(cls.sdk.AsyncSandbox, portal)
             yield lambda **options: cls(sdk.create(**options))
 
     def terminal(self, cols=80, rows=24, **options):
-        return self._follow(self.pty.create, e2b.PtySize(rows=rows, cols=cols), **options)
+        return self._follow(self.pty.create, self.sdk.PtySize(rows=rows, cols=cols), **options)
 
     def rejoin_terminal(self, pid):
         return self._follow(self.pty.connect, pid)
@@ -172,4 +175,17 @@ class E2bAsync(E2bSync):
         return Watch(self.files.watch_dir(path, events.append, **options), lambda: _drained(events))
 
 
-FLAVOURS = {"e2b_sync": E2bSync, "e2b_async": E2bAsync}
+class SandlotSync(E2bSync):
+    sdk = sandlot
+
+
+class SandlotAsync(E2bAsync):
+    sdk = sandlot
+
+
+FLAVOURS = {
+    "e2b_sync": E2bSync,
+    "e2b_async": E2bAsync,
+    "sandlot_sync": SandlotSync,
+    "sandlot_async": SandlotAsync,
+}

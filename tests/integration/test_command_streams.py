@@ -4,9 +4,10 @@ import base64
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from e2b import CommandExitException, Sandbox
+from e2b import Sandbox
 
 from tests.harness import eventually
+from tests.integration.either import CommandExitException
 from tests.integration.raw import STREAM, frame, messages, output, route, shell
 
 AWAIT_GO = "until [ -e go ]; do sleep 0.02; done"

@@ -4,7 +4,9 @@ import hashlib
 import random
 
 import pytest
-from e2b import (
+
+from tests.harness import eventually
+from tests.integration.either import (
     AuthenticationException,
     CommandExitException,
     InvalidArgumentException,
@@ -12,8 +14,6 @@ from e2b import (
     SandboxException,
     TimeoutException,
 )
-
-from tests.harness import eventually
 
 AWAIT_GO = "until [ -e go ]; do sleep 0.02; done"
 

@@ -4,15 +4,14 @@ import io
 import random
 
 import pytest
-from e2b import (
+
+from tests.harness import eventually
+from tests.integration.either import (
     AuthenticationException,
     FileNotFoundException,
-    FileType,
     InvalidArgumentException,
     SandboxException,
 )
-
-from tests.harness import eventually
 
 NOISE = random.Random(0).randbytes(5 << 20 | 1)  # more than the agent copies in one step
 ODD_NAMES = [
@@ -37,7 +36,11 @@ ODD_NAMES = [
 
 def test_text_comes_back_as_it_was_written(box):
     info = box.files.write("note.txt", "héllo\r\n")
-    assert (info.name, info.type, info.path) == ("note.txt", FileType.FILE, "/home/user/note.txt")
+    assert (info.name, info.type, info.path) == (
+        "note.txt",
+        box.sdk.FileType.FILE,
+        "/home/user/note.txt",
+    )
     assert box.files.read("note.txt") == box.sh("cat note.txt") == "héllo\r\n"
 
 
@@ -150,7 +153,7 @@ def test_a_folder_cannot_be_read_or_written(box):
 
 
 def test_a_read_only_place_refuses_a_write(box):
-    with pytest.raises(SandboxException, match="403"):
+    with pytest.raises(SandboxException, match="permission denied"):
         box.files.write("/proc/sys/kernel/hostname", "x")
 
 

@@ -3,7 +3,8 @@
 from datetime import UTC, datetime
 
 import pytest
-from e2b import FileNotFoundException, FileType, InvalidArgumentException
+
+from tests.integration.either import FileNotFoundException, InvalidArgumentException
 
 
 def paths(entries):
@@ -13,7 +14,12 @@ def paths(entries):
 def test_stat_describes_a_file(box):
     box.sh("printf 12345 >f; chmod 640 f; touch -d '2020-02-03 04:05:06.5 UTC' f")
     info = box.files.get_info("f")
-    assert (info.name, info.type, info.path, info.size) == ("f", FileType.FILE, "/home/user/f", 5)
+    assert (info.name, info.type, info.path, info.size) == (
+        "f",
+        box.sdk.FileType.FILE,
+        "/home/user/f",
+        5,
+    )
     assert (info.mode, info.permissions) == (0o640, "-rw-r-----")
     assert (info.owner, info.group, info.symlink_target) == ("user", "user", None)
     assert info.modified_time == datetime(2020, 2, 3, 4, 5, 6, 500000, UTC)
@@ -21,7 +27,7 @@ def test_stat_describes_a_file(box):
 
 def test_stat_describes_the_root_folder(box):
     info = box.files.get_info("/")
-    assert (info.name, info.path, info.type) == ("/", "/", FileType.DIR)
+    assert (info.name, info.path, info.type) == ("/", "/", box.sdk.FileType.DIR)
     assert (info.permissions, info.owner) == ("drwxr-xr-x", "root")
 
 
@@ -43,10 +49,13 @@ def test_a_missing_path_does_not_exist(box):
 def test_a_symlink_is_described_by_its_final_target(box):
     box.sh("echo x >f; chmod 600 f; ln -s f one; ln -s one two; ln -s /tmp folder")
     info = box.files.get_info("two")
-    assert (info.type, info.symlink_target_type) == (FileType.SYMLINK, FileType.FILE)
+    assert (info.type, info.symlink_target_type) == (
+        box.sdk.FileType.SYMLINK,
+        box.sdk.FileType.FILE,
+    )
     assert (info.symlink_target, info.mode) == ("/home/user/f", 0o600)
     assert info.permissions == "Lrwxrwxrwx"
-    assert box.files.get_info("folder").symlink_target_type == FileType.DIR
+    assert box.files.get_info("folder").symlink_target_type == box.sdk.FileType.DIR
     assert box.files.read("two") == "x\n"
 
 
@@ -110,7 +119,7 @@ def test_move_makes_parents_and_replaces_a_file(box):
     assert (moved.name, moved.path, moved.size) == ("c", "/home/user/x/y/c", 1)
     assert box.files.get_info("x/y").owner == "user"
     box.files.rename("b", "x/y/c")
-    assert box.files.rename("x", "z").type == FileType.DIR
+    assert box.files.rename("x", "z").type == box.sdk.FileType.DIR
     assert box.files.read("z/y/c") == "B"
     assert not any(map(box.files.exists, "abx"))
 

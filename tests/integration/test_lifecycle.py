@@ -2,20 +2,30 @@ import asyncio
 import json
 import time
 import uuid
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
+import e2b
 import pytest
-from e2b import (
-    AsyncSandbox,
-    Sandbox,
+
+import sandlot
+from tests.harness import eventually
+from tests.integration.either import (
     SandboxException,
     SandboxNotFoundException,
     SandboxNotRunningException,
-    SandboxQuery,
-    SandboxState,
 )
 
-from tests.harness import eventually
+
+@pytest.fixture(params=[e2b, sandlot], ids=["e2b", "sandlot"])
+def sdk(request):
+    return request.param
+
+
+@pytest.fixture
+def create(sdk, server):
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(sdk.Sandbox.create(**options))
 
 
 @pytest.fixture
@@ -24,8 +34,8 @@ def mark():
     return {"test": uuid.uuid4().hex}
 
 
-def listed(limit=None, order=None, **query):
-    pages = Sandbox.list(query=SandboxQuery(**query), limit=limit, order=order)
+def listed(sdk, limit=None, order=None, **query):
+    pages = sdk.Sandbox.list(query=sdk.SandboxQuery(**query), limit=limit, order=order)
     found = []
     while pages.has_next:
         found.append([info.sandbox_id for info in pages.next_items()])
@@ -36,26 +46,30 @@ def seconds_left(sandbox):
     return (sandbox.get_info().end_at - datetime.now(UTC)).total_seconds()
 
 
-def test_create_applies_variables_metadata_and_size(create):
+def test_create_applies_variables_metadata_and_size(sdk, create):
     metadata = {"owner": "Zoë & co", "empty": ""}
     sandbox = create(
         envs={"GREETING": "a 'b' $c\nd"}, metadata=metadata, cpu_count=1, memory_mb=192
     )
 
     info = sandbox.get_info()
-    assert (info.template_id, info.state, info.metadata) == ("base", SandboxState.RUNNING, metadata)
+    assert (info.template_id, info.state, info.metadata) == (
+        "base",
+        sdk.SandboxState.RUNNING,
+        metadata,
+    )
     assert (info.cpu_count, info.memory_mb) == (1, 192)
     assert info.end_at - info.started_at == timedelta(seconds=300)
     assert sandbox.commands.run('printf %s "$GREETING"').stdout == "a 'b' $c\nd"
     assert sandbox.commands.run("echo $E2B_SANDBOX_ID").stdout.strip() == sandbox.sandbox_id
 
 
-async def test_the_async_client_runs_a_whole_life(server, mark):
-    async with await AsyncSandbox.create(metadata=mark, timeout=30) as sandbox:
-        again = await AsyncSandbox.connect(sandbox.sandbox_id, timeout=60)
+async def test_the_async_client_runs_a_whole_life(sdk, server, mark):
+    async with await sdk.AsyncSandbox.create(metadata=mark, timeout=30) as sandbox:
+        again = await sdk.AsyncSandbox.connect(sandbox.sandbox_id, timeout=60)
         await again.set_timeout(90)
         assert (await again.commands.run("echo hi")).stdout == "hi\n"
-        (info,) = await AsyncSandbox.list(query=SandboxQuery(metadata=mark)).next_items()
+        (info,) = await sdk.AsyncSandbox.list(query=sdk.SandboxQuery(metadata=mark)).next_items()
         assert 80 < (info.end_at - datetime.now(UTC)).total_seconds() <= 90
         assert (await sandbox.get_metrics())[0].mem_total == 1024 << 20
     assert not await sandbox.is_running()
@@ -83,11 +97,11 @@ def test_the_older_routes_create_connect_refresh_and_list(server, mark):
     assert server.api.delete(route).status_code == 204
 
 
-def test_connect_extends_the_timeout_but_never_shortens_it(create):
+def test_connect_extends_the_timeout_but_never_shortens_it(sdk, create):
     sandbox = create(timeout=100)
-    Sandbox.connect(sandbox.sandbox_id, timeout=10)
+    sdk.Sandbox.connect(sandbox.sandbox_id, timeout=10)
     assert 85 < seconds_left(sandbox) <= 100
-    Sandbox.connect(sandbox.sandbox_id, timeout=500)
+    sdk.Sandbox.connect(sandbox.sandbox_id, timeout=500)
     assert 485 < seconds_left(sandbox) <= 500
 
 
@@ -118,9 +132,9 @@ def test_a_killed_sandbox_is_gone_for_every_call(server, sandbox):
         sandbox.files.exists("/etc")
 
 
-def test_kill_deletes_all_of_a_sandboxes_data(start_server):
+def test_kill_deletes_all_of_a_sandboxes_data(sdk, start_server):
     server, secret = start_server(), uuid.uuid4().hex
-    sandbox = Sandbox.create(envs={"KEY": secret}, metadata={secret: secret}, **server.options)
+    sandbox = sdk.Sandbox.create(envs={"KEY": secret}, metadata={secret: secret}, **server.options)
     sandbox.commands.run(f"echo {secret} > file; sync")
 
     def holders():
@@ -136,21 +150,21 @@ def test_kill_deletes_all_of_a_sandboxes_data(start_server):
     assert secret not in server.log.read_text()
 
 
-async def test_racing_kills_all_succeed_or_find_it_gone(server):
-    sandbox = await AsyncSandbox.create()
+async def test_racing_kills_all_succeed_or_find_it_gone(sdk, server):
+    sandbox = await sdk.AsyncSandbox.create()
     assert any(await asyncio.gather(*(sandbox.kill() for _ in range(10))))
     assert sandbox.sandbox_id not in server.machines()
 
 
-async def test_an_idempotency_key_makes_one_sandbox_however_often_it_is_sent(server, mark):
+async def test_an_idempotency_key_makes_one_sandbox_however_often_it_is_sent(sdk, server, mark):
     options = {"idempotency_key": mark["test"], "metadata": mark}
-    sandboxes = await asyncio.gather(*(AsyncSandbox.create(**options) for _ in range(8)))
-    assert listed(metadata=mark) == [list({each.sandbox_id for each in sandboxes})]
+    sandboxes = await asyncio.gather(*(sdk.AsyncSandbox.create(**options) for _ in range(8)))
+    assert listed(sdk, metadata=mark) == [list({each.sandbox_id for each in sandboxes})]
 
     with pytest.raises(SandboxException, match="different request"):
-        await AsyncSandbox.create(**options, envs={"A": "b"})
+        await sdk.AsyncSandbox.create(**options, envs={"A": "b"})
     await sandboxes[0].kill()
-    async with await AsyncSandbox.create(**options) as successor:
+    async with await sdk.AsyncSandbox.create(**options) as successor:
         assert successor.sandbox_id != sandboxes[0].sandbox_id
 
 
@@ -160,26 +174,26 @@ def test_a_refused_create_does_not_use_up_its_idempotency_key(create, mark):
     assert create(idempotency_key=mark["test"]).is_running()
 
 
-def test_list_filters_orders_and_pages(create, mark):
+def test_list_filters_orders_and_pages(sdk, create, mark):
     awkward = {"a b": "c&d=e+f%20/é", '"quoted".key': "'"}
     first, second, third = (create(metadata=mark | extra) for extra in ({}, awkward, {"a b": "c"}))
     one, two, three = first.sandbox_id, second.sandbox_id, third.sandbox_id
 
-    assert listed(metadata=mark) == [[three, two, one]]
-    assert listed(metadata=mark, limit=2) == [[three, two], [one]]
-    assert listed(metadata=mark, limit=1, order="asc") == [[one], [two], [three]]
-    assert listed(metadata=mark | awkward) == [[two]]
-    assert listed(metadata=mark, started_after=second.get_info().started_at) == [[three, two]]
-    assert listed(metadata=mark, template="base", state=[SandboxState.RUNNING]) == [
+    assert listed(sdk, metadata=mark) == [[three, two, one]]
+    assert listed(sdk, metadata=mark, limit=2) == [[three, two], [one]]
+    assert listed(sdk, metadata=mark, limit=1, order="asc") == [[one], [two], [three]]
+    assert listed(sdk, metadata=mark | awkward) == [[two]]
+    assert listed(sdk, metadata=mark, started_after=second.get_info().started_at) == [[three, two]]
+    assert listed(sdk, metadata=mark, template="base", state=[sdk.SandboxState.RUNNING]) == [
         [three, two, one]
     ]
-    assert listed(metadata=mark, template="other") == [[]]
-    assert listed(metadata=mark, state=[SandboxState.PAUSED]) == [[]]
+    assert listed(sdk, metadata=mark, template="other") == [[]]
+    assert listed(sdk, metadata=mark, state=[sdk.SandboxState.PAUSED]) == [[]]
 
 
-def test_paging_skips_nothing_when_a_listed_sandbox_is_killed(create, mark):
+def test_paging_skips_nothing_when_a_listed_sandbox_is_killed(sdk, create, mark):
     oldest, newest = create(metadata=mark), create(metadata=mark)
-    pages = Sandbox.list(query=SandboxQuery(metadata=mark), limit=1)
+    pages = sdk.Sandbox.list(query=sdk.SandboxQuery(metadata=mark), limit=1)
     assert pages.next_items()[0].sandbox_id == newest.sandbox_id
     newest.kill()
     assert pages.next_items()[0].sandbox_id == oldest.sandbox_id
@@ -233,13 +247,13 @@ def test_logs_tell_what_ran_but_not_its_arguments(server, sandbox):
     assert server.api.get(route, params={"start": soon}).json()["logs"] == []
 
 
-def test_the_pool_hands_each_machine_out_once_refills_and_goes_with_the_server(start_server):
+def test_the_pool_hands_each_machine_out_once_refills_and_goes_with_the_server(sdk, start_server):
     server = start_server(pool_size=2)
     pooled = eventually(lambda: len(server.machines()) == 2 and server.machines())
     eventually(lambda: len(list(server.data_dir.glob("sandboxes/*/pid"))) == 2)
     assert server.running() == []
 
-    sandbox = Sandbox.create(cpu_count=1, memory_mb=128, **server.options)
+    sandbox = sdk.Sandbox.create(cpu_count=1, memory_mb=128, **server.options)
     assert sandbox.sandbox_id in pooled
     assert sandbox.commands.run("nproc; free -m | awk '/Mem/ {print $2}'").stdout == "1\n128\n"
     eventually(lambda: len(server.machines()) == 3)

@@ -1,15 +1,15 @@
 """Terminals, through each SDK. A terminal echoes, so no awaited text appears in what is typed."""
 
 import pytest
-from e2b import (
+from e2b import PtySize
+
+from tests.harness import eventually
+from tests.integration.either import (
     CommandExitException,
     NotFoundException,
-    PtySize,
     SandboxException,
     TimeoutException,
 )
-
-from tests.harness import eventually
 from tests.integration.raw import output, shell
 
 

@@ -1,9 +1,13 @@
 """Watching folders. E2B's sync SDK polls, and its async one streams."""
 
 import pytest
-from e2b import FileNotFoundException, InvalidArgumentException, RateLimitException
 
 from tests.harness import eventually
+from tests.integration.either import (
+    FileNotFoundException,
+    InvalidArgumentException,
+    RateLimitException,
+)
 from tests.integration.raw import route
 
 # Events with long names, and no two in a row alike, so that the kernel merges none.

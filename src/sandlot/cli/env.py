@@ -1,5 +1,6 @@
 """`sandlot env`."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,16 @@ from urllib.parse import urlsplit
 
 import typer
 
-from sandlot._local import find_endpoint
+from sandlot import _login
+from sandlot._local import Endpoint, data_folder, local_endpoint
+from sandlot._shared import discovery
+
+
+def _endpoint(data_dir: Path | None) -> Endpoint:
+    """A local server that is not running is named as it last was."""
+    if data_dir is None and (os.environ.get("SANDLOT_URL") or _login.in_use()):
+        return discovery.locate(None, None)
+    return local_endpoint(data_dir or data_folder())
 
 
 def env(
@@ -16,7 +26,7 @@ def env(
     ] = None,
 ) -> None:
     """Print the variables that point clients at the server: eval "$(sandlot env)"."""
-    endpoint = find_endpoint(data_dir)
+    endpoint = _endpoint(data_dir)
     variables = {
         "SANDLOT_URL": endpoint.url,
         "SANDLOT_API_KEY": endpoint.api_key,

@@ -1,0 +1,162 @@
+# Generated from __init__.py by scripts/generate. Do not edit.
+from sandlot._async.commands import AsyncCommands
+from sandlot._async.downloads import AsyncFileStreamReader
+from sandlot._async.files import AsyncFilesystem
+from sandlot._async.git import AsyncGit
+from sandlot._async.native.handles import AsyncCommandHandle, OutputHandler
+from sandlot._async.native.input import AsyncCommandInputHandle
+from sandlot._async.native.pty import AsyncPty
+from sandlot._async.native.watch import AsyncWatchHandle
+from sandlot._async.paginator import AsyncSandboxPaginator
+from sandlot._async.sandbox import AsyncSandbox
+from sandlot._client import E2B, E2BClientParams, Sandlot
+from sandlot._shared.config import ApiParams, ConnectionConfig, HttpVersion, RetryPolicy
+from sandlot._shared.entries import (
+    AsyncWriteData,
+    ChangeKind,
+    EntryInfo,
+    FileChange,
+    FilesystemEvent,
+    FilesystemEventType,
+    FileType,
+    TransferProgress,
+    TransferResult,
+    WriteData,
+    WriteEntry,
+    WriteInfo,
+)
+from sandlot._shared.git_state import GitBranches, GitFileStatus, GitResetMode, GitStatus
+from sandlot._shared.results import (
+    CommandResult,
+    ProcessInfo,
+    PtyOutput,
+    PtySize,
+    Stderr,
+    Stdout,
+    Username,
+)
+from sandlot._shared.sandboxes import (
+    SandboxInfo,
+    SandboxInfoLifecycle,
+    SandboxLifecycle,
+    SandboxListOrder,
+    SandboxLogEntry,
+    SandboxMetrics,
+    SandboxQuery,
+    SandboxState,
+)
+from sandlot._shared.signing import get_signature
+from sandlot._sync.commands import Commands
+from sandlot._sync.downloads import FileStreamReader
+from sandlot._sync.files import Filesystem
+from sandlot._sync.git import Git
+from sandlot._sync.native.handles import CommandHandle
+from sandlot._sync.native.pty import Pty
+from sandlot._sync.native.watch import WatchHandle
+from sandlot._sync.paginator import SandboxPaginator
+from sandlot._sync.sandbox import Sandbox
+from sandlot.exceptions import (
+    AuthenticationException,
+    CommandExitException,
+    ConfigurationException,
+    FileNotFoundException,
+    GitAuthException,
+    GitUpstreamException,
+    InvalidArgumentException,
+    NotEnoughSpaceException,
+    NotFoundException,
+    RateLimitException,
+    SandboxException,
+    SandboxNotFoundException,
+    SandboxNotRunningException,
+    SandboxUnreachableException,
+    SandlotException,
+    ServiceBusyException,
+    TemplateException,
+    TemplateNotFoundException,
+    TimeoutException,
+    UnsupportedException,
+)
+
+__version__: str
+__all__ = [
+    "E2B",
+    "ApiParams",
+    "AsyncCommandHandle",
+    "AsyncCommandInputHandle",
+    "AsyncCommands",
+    "AsyncFileStreamReader",
+    "AsyncFilesystem",
+    "AsyncGit",
+    "AsyncPty",
+    "AsyncSandbox",
+    "AsyncSandboxPaginator",
+    "AsyncWatchHandle",
+    "AsyncWriteData",
+    "AuthenticationException",
+    "ChangeKind",
+    "CommandExitException",
+    "CommandHandle",
+    "CommandResult",
+    "Commands",
+    "ConfigurationException",
+    "ConnectionConfig",
+    "E2BClientParams",
+    "EntryInfo",
+    "FileChange",
+    "FileNotFoundException",
+    "FileStreamReader",
+    "FileType",
+    "Filesystem",
+    "FilesystemEvent",
+    "FilesystemEventType",
+    "Git",
+    "GitAuthException",
+    "GitBranches",
+    "GitFileStatus",
+    "GitResetMode",
+    "GitStatus",
+    "GitUpstreamException",
+    "HttpVersion",
+    "InvalidArgumentException",
+    "NotEnoughSpaceException",
+    "NotFoundException",
+    "OutputHandler",
+    "ProcessInfo",
+    "Pty",
+    "PtyOutput",
+    "PtySize",
+    "RateLimitException",
+    "RetryPolicy",
+    "Sandbox",
+    "SandboxException",
+    "SandboxInfo",
+    "SandboxInfoLifecycle",
+    "SandboxLifecycle",
+    "SandboxListOrder",
+    "SandboxLogEntry",
+    "SandboxMetrics",
+    "SandboxNotFoundException",
+    "SandboxNotRunningException",
+    "SandboxPaginator",
+    "SandboxQuery",
+    "SandboxState",
+    "SandboxUnreachableException",
+    "Sandlot",
+    "SandlotException",
+    "ServiceBusyException",
+    "Stderr",
+    "Stdout",
+    "TemplateException",
+    "TemplateNotFoundException",
+    "TimeoutException",
+    "TransferProgress",
+    "TransferResult",
+    "UnsupportedException",
+    "Username",
+    "WatchHandle",
+    "WriteData",
+    "WriteEntry",
+    "WriteInfo",
+    "get_signature",
+]

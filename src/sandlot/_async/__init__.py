@@ -1,0 +1,1 @@
+"""The SDK, on asyncio. scripts/generate makes `sandlot._sync` from all of this but `native`."""

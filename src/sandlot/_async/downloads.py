@@ -1,0 +1,122 @@
+"""A file's content on its way from a sandbox."""
+
+import zlib
+from typing import Self
+
+from sandlot._async.connection import retrying
+from sandlot._async.link import AsyncLink
+from sandlot._async.net.pool import AsyncResponse
+from sandlot._shared.call import Call
+from sandlot._shared.http import Broken
+from sandlot.exceptions import SandboxException
+
+_INFLATED_PIECE = 1 << 20
+
+
+class AsyncFileStreamReader:
+    """The pieces of a file. A broken download goes on where it was, unless the file has changed.
+
+    Read it to its end, close it, or use it as a context manager.
+    """
+
+    def __init__(self, link: AsyncLink, call: Call, target: str, gzip: bool) -> None:
+        self._link = link
+        self._call = call
+        self._target = target
+        self._gzip = gzip
+        self._offset = self._repeated = 0
+        self._version = ""
+        self._response: AsyncResponse | None = None
+        self._inflater: zlib._Decompress | None = None
+        self._closed = False
+
+    async def _open(self) -> AsyncResponse:
+        headers = {"accept-encoding": "gzip" if self._gzip else "identity"}
+        if self._offset:  # A range cannot be empty, so it includes the last byte that came.
+            headers = {"range": f"bytes={self._offset - 1}-", "if-match": self._version}
+        response = await self._link.send(self._call, "GET", self._target, headers)
+        self._repeated = 1 if response.status == 206 else self._offset
+        self._version = self._version if self._offset else response.headers.get("etag", '""')
+        compressed = response.headers.get("content-encoding") == "gzip"
+        self._inflater = zlib.decompressobj(16 + zlib.MAX_WBITS) if compressed else None
+        self._response = response
+        return response
+
+    async def _piece(self, response: AsyncResponse) -> bytes:
+        if (inflater := self._inflater) is None:
+            return await response.read(self._call.patience)
+        data = inflater.unconsumed_tail
+        try:
+            while not (piece := inflater.decompress(data, _INFLATED_PIECE)):
+                if not (data := await response.read(self._call.patience)):
+                    if inflater.eof:
+                        break
+                    raise Broken("its gzip stream was cut short")
+        except zlib.error as error:
+            raise Broken(f"its gzip stream is damaged: {error}") from error
+        return piece
+
+    async def _next(self) -> bytes:
+        try:
+            response = self._response or await self._open()
+            while (piece := await self._piece(response)) and len(piece) <= self._repeated:
+                self._repeated -= len(piece)
+        except BaseException:
+            self._hang_up()
+            raise
+        piece, self._repeated = piece[self._repeated :], 0
+        self._offset += len(piece)
+        return piece
+
+    def _hang_up(self) -> None:
+        response, self._response = self._response, None
+        if response:
+            response.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        self._call.healthy()
+        self._call.progress()
+        if self._closed or not (piece := await retrying(self._call, self._next)):
+            await self.aclose()
+            raise StopAsyncIteration
+        return piece
+
+    async def aclose(self) -> None:
+        self._closed = True
+        self._hang_up()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+
+async def open_stream(
+    link: AsyncLink, call: Call, target: str, gzip: bool, idle_timeout: float | None
+) -> AsyncFileStreamReader:
+    timeout = (
+        call.timeout if idle_timeout is None else call.seconds(idle_timeout, "stream_idle_timeout")
+    )
+    reader = AsyncFileStreamReader(link, call, target, gzip)
+    await retrying(call, reader._open)
+    call.timeout = timeout
+    return reader
+
+
+async def read_whole(link: AsyncLink, call: Call, target: str, gzip: bool) -> bytearray:
+    """A file that changes while its download is broken is read again from its start."""
+    restarts = call.config.retry_policy.retries
+    while True:
+        content = bytearray()
+        try:
+            async for piece in AsyncFileStreamReader(link, call, target, gzip):
+                content += piece
+        except SandboxException as error:
+            if error.status_code not in (412, 416) or (restarts := restarts - 1) < 0:
+                raise
+        else:
+            return content

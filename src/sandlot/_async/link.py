@@ -1,0 +1,241 @@
+"""The way to one sandbox: its credentials, and binary RPC by gRPC or by Connect."""
+
+import json
+import time
+from collections.abc import AsyncIterator, Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from urllib.parse import unquote
+
+from sandlot._async.connection import MAX_REPLY, retrying, send
+from sandlot._async.net.pool import AsyncResponse, request
+from sandlot._shared import failures
+from sandlot._shared.call import Busy, Call
+from sandlot._shared.config import ConnectionConfig
+from sandlot._shared.http import Broken, Route, basic
+from sandlot.exceptions import NotFoundException, SandlotException
+
+if TYPE_CHECKING:
+    from protobuf import Message
+
+M = TypeVar("M", bound="Message[Any]")
+
+_ENVELOPE = 5
+_END_OF_STREAM = 2
+_PROBE_SECONDS = 1.5
+_BLOCKED_SECONDS = 300
+_GRPC = {"content-type": "application/grpc", "te": "trailers"}
+_GRPC_CODES = dict(
+    enumerate(
+        """ok canceled unknown invalid_argument deadline_exceeded not_found already_exists
+        permission_denied resource_exhausted failed_precondition aborted out_of_range unimplemented
+        internal unavailable data_loss unauthenticated""".split()  # noqa: SIM905
+    )
+)
+
+# For each gRPC listener that has been tried: whether it worked, and when.
+_verdicts: dict[Route, tuple[bool, float]] = {}
+
+
+def _give_up_on(route: Route) -> None:
+    _verdicts[route] = False, time.monotonic()
+
+
+def _is_grpc(response: AsyncResponse) -> bool:
+    kind = response.headers.get("content-type", "")
+    return response.status == 200 and kind.startswith("application/grpc")
+
+
+def _decode(call: Call, kind: type[M], data: bytes) -> M:
+    try:
+        return kind.from_binary(data)
+    except ValueError as error:
+        raise failures.stranger(call, f"a reply cannot be decoded: {error}") from error
+
+
+class AsyncMessages(Generic[M]):
+    """The replies of one try of a streaming call, or of any gRPC call."""
+
+    def __init__(self, call: Call, response: AsyncResponse, kind: type[M]) -> None:
+        self._call = call
+        self._route = call.route
+        self._response = response
+        self._kind = kind
+        self._buffer, self._at = b"", 0
+        self.close = response.close
+
+    async def _fill(self, size: int) -> bool:
+        pieces = [self._buffer[self._at :]]
+        have = len(pieces[0])
+        try:
+            while have < size and (piece := await self._response.read(self._call.patience)):
+                pieces.append(piece)
+                have += len(piece)
+        except Broken:
+            if self._route.grpc:
+                _verdicts.pop(self._route, None)  # the next try probes it again
+            raise
+        self._buffer, self._at = b"".join(pieces), 0
+        return have >= size
+
+    async def receive(self) -> M | None:
+        """None once the stream has ended well."""
+        if len(self._buffer) - self._at < _ENVELOPE and not await self._fill(_ENVELOPE):
+            status = self._response.headers.get("grpc-status", "")
+            if self._buffer or not status.isdecimal():
+                raise Broken("its stream ended early")
+            message = unquote(self._response.headers.get("grpc-message", ""))
+            self._conclude(_GRPC_CODES.get(int(status[:3]), "unknown"), message)
+            return None
+        flags = self._buffer[self._at]
+        size = _ENVELOPE + int.from_bytes(self._buffer[self._at + 1 : self._at + _ENVELOPE])
+        if size > MAX_REPLY or (len(self._buffer) - self._at < size and not await self._fill(size)):
+            raise Broken("its stream ended inside a message")
+        data = self._buffer[self._at + _ENVELOPE : self._at + size]
+        self._at += size
+        if not flags & _END_OF_STREAM:
+            return _decode(self._call, self._kind, data)
+        try:
+            error = json.loads(data).get("error") or {"code": "ok"}
+            code, message = str(error["code"]), str(error.get("message", ""))
+        except (ValueError, LookupError, TypeError, AttributeError) as problem:
+            raise Broken("its stream ended badly") from problem
+        self._conclude(code, message)
+        await self._fill(1)  # which frees the connection for another call
+        return None
+
+    def _conclude(self, code: str, message: str) -> None:
+        if code != "ok":
+            self.close()
+            raise failures.from_code(self._call, code, message or code)
+
+
+class AsyncLink:
+    def __init__(
+        self, config: ConnectionConfig, sandbox_id: str, token: str, grpc_port: int | None
+    ) -> None:
+        self.config = config
+        self.sandbox_id = sandbox_id
+        self.token = token
+        self._route = route = config._sandbox_route
+        self._headers = config.sandbox_headers | {
+            "e2b-sandbox-id": sandbox_id,
+            "e2b-sandbox-port": str(config.envd_port),
+            "x-access-token": token,
+        }
+        self._grpc = None
+        if grpc_port and config.http_version == "2" and not (route.proxy or route.prefix):
+            # The scheme is kept, so that a token meant for TLS is never sent in the clear.
+            self._grpc = route._replace(port=grpc_port, grpc=True)
+        self.keepalive = max(1, int(config.retry_policy.stall_timeout / 3))
+
+    def call(
+        self,
+        operation: str,
+        request_timeout: float | None = None,
+        missing: type[SandlotException] = NotFoundException,
+    ) -> Call:
+        return Call(self.config, operation, self.sandbox_id, request_timeout, missing)
+
+    async def send(
+        self,
+        call: Call,
+        method: str,
+        target: str,
+        headers: Mapping[str, str],
+        body: bytes | AsyncIterator[bytes] = b"",
+    ) -> AsyncResponse:
+        """One try of a plain HTTP request."""
+        headers = {**self._headers, "idempotency-key": call.key, **headers}
+        return await send(call, self._route, method, target, headers, body)
+
+    async def _grpc_gets_through(self, route: Route, call: Call) -> bool:
+        works, when = _verdicts.get(route, (False, None))
+        if works or (when is not None and time.monotonic() - when < _BLOCKED_SECONDS):
+            return works
+
+        def patience() -> float:
+            return min(_PROBE_SECONDS, (call.timeout or _PROBE_SECONDS * 4) / 4)
+
+        try:  # It carries no token, and a refusal in gRPC's own shape is proof enough.
+            probe = await request(route, "POST", "/process.Process/List", _GRPC, bytes(5), patience)
+            await probe.read_all(patience, 1 << 20)
+            works = _is_grpc(probe) and "grpc-status" in probe.headers
+        except Broken:
+            works = False
+        _verdicts[route] = works, time.monotonic()
+        if not works and (logger := self.config.logger):
+            logger.info("gRPC does not get through to %s; using Connect", route.address)
+        return works
+
+    async def _try_grpc(
+        self, call: Call, path: str, headers: Mapping[str, str], data: bytes, timeout: float | None
+    ) -> AsyncResponse | None:
+        """None if Connect is to be used. The call's key makes it safe to send both."""
+        route = self._grpc
+        if route is None or not await self._grpc_gets_through(route, call):
+            return None
+        headers = {**self._headers, "idempotency-key": call.key, **headers, **_GRPC}
+        if timeout is not None:  # at most 8 digits
+            milliseconds = max(1, round(timeout * 1000))
+            limit = f"{milliseconds}m" if milliseconds < 10**8 else f"{round(timeout)}S"
+            headers["grpc-timeout"] = limit
+        try:
+            response = await send(call, route, "POST", path, headers, _framed(data))
+            if _is_grpc(response):
+                return response
+            response.close()
+        except (Broken, Busy, SandlotException):  # the server itself never refuses by a status
+            pass
+        _give_up_on(route)
+        return None
+
+    async def open(
+        self,
+        call: Call,
+        path: str,
+        data: bytes,
+        reply: type[M],
+        user: str | None = None,
+        timeout: float | None = None,
+    ) -> AsyncMessages[M]:
+        """One try of a call that streams its replies. The server keeps the `timeout`."""
+        headers = {**_as_user(user), "keepalive-ping-interval": str(self.keepalive)}
+        response = await self._try_grpc(call, path, headers, data, timeout)
+        if response is None:
+            headers["content-type"] = "application/connect+proto"
+            if timeout is not None:
+                headers["connect-timeout-ms"] = str(max(1, round(timeout * 1000)))
+            response = await self.send(call, "POST", path, headers, _framed(data))
+            _require_type(call, response, headers["content-type"])
+        return AsyncMessages(call, response, reply)
+
+    async def unary(
+        self, call: Call, path: str, data: bytes, reply: type[M], user: str | None = None
+    ) -> M:
+        async def once() -> M:
+            if response := await self._try_grpc(call, path, _as_user(user), data, None):
+                messages = AsyncMessages(call, response, reply)
+                message = await messages.receive()
+                if message is None or await messages.receive() is not None:
+                    raise Broken("it did not give exactly one reply")
+                return message
+            headers = {**_as_user(user), "content-type": "application/proto"}
+            response = await self.send(call, "POST", path, headers, data)
+            _require_type(call, response, headers["content-type"])
+            return _decode(call, reply, await response.read_all(call.patience, MAX_REPLY))
+
+        return await retrying(call, once)
+
+
+def _require_type(call: Call, response: AsyncResponse, wanted: str) -> None:
+    if response.headers.get("content-type") != wanted:
+        response.close()
+        raise failures.stranger(call, f"{call.route.authority} did not answer as Sandlot does")
+
+
+def _as_user(user: str | None) -> dict[str, str]:
+    return {"authorization": basic(user)} if user else {}
+
+
+def _framed(data: bytes) -> bytes:
+    return b"\0" + len(data).to_bytes(4) + data

@@ -1,0 +1,49 @@
+"""The SDK's classes, bound to one server."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar, Unpack, cast
+
+from sandlot._shared.config import ApiParams, merged
+
+if TYPE_CHECKING:
+    from sandlot._async import sandbox as asynchronous
+    from sandlot._sync import sandbox as synchronous
+
+T = TypeVar("T")
+
+
+class Sandlot:
+    """Binds a server and options, so that one process can use several servers.
+
+    ```python
+    team = Sandlot(api_url="https://sandlot.example.com", api_key=key)
+    with team.Sandbox.create() as sandbox:
+        ...
+    ```
+
+    It holds no connection, and needs no closing. A call's own options override these.
+    """
+
+    def __init__(self, **opts: Unpack[ApiParams]) -> None:
+        self._options = merged({}, opts)
+
+    def _bind(self, kind: type[T]) -> type[T]:
+        return cast(type[T], type(kind.__name__, (kind,), {"_bound": self._options}))
+
+    @cached_property
+    def Sandbox(self) -> "type[synchronous.Sandbox]":
+        """`sandlot.Sandbox`, for this server."""
+        from sandlot._sync.sandbox import Sandbox
+
+        return self._bind(Sandbox)
+
+    @cached_property
+    def AsyncSandbox(self) -> "type[asynchronous.AsyncSandbox]":
+        """`sandlot.AsyncSandbox`, for this server."""
+        from sandlot._async.sandbox import AsyncSandbox
+
+        return self._bind(AsyncSandbox)
+
+
+E2B = Sandlot
+E2BClientParams = ApiParams

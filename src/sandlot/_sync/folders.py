@@ -1,0 +1,166 @@
+# Generated from _async/folders.py by scripts/generate. Do not edit.
+"""Whole folders, through the sandbox's own tar. As a command's input and output, they resume."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from sandlot._gen import process_pb as pb
+from sandlot._shared.call import Call
+from sandlot._shared.collector import End
+from sandlot._shared.entries import TransferProgress, TransferResult
+from sandlot._shared.ignore import Ignore
+from sandlot._shared.packing import Archive
+from sandlot._shared.unpacking import UnsafeArchive, unpack
+from sandlot._sync import processes
+from sandlot._sync.link import Link
+from sandlot._sync.native.backend import iterate_blocking, run_blocking
+from sandlot._sync.output import Output
+from sandlot.exceptions import (
+    NotEnoughSpaceException,
+    NotFoundException,
+    SandboxException,
+    SandlotException,
+)
+
+Progress = Callable[[TransferProgress], object] | None
+
+_PIECE = 1 << 20
+_MAX_COMPLAINTS = 64 << 10
+# GNU tar's status is 1 after these, and the archive is sound.
+_HARMLESS = re.compile("changed as we read it|removed before we read it|socket ignored")
+
+
+@contextmanager
+def _explained(call: Call) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        hint = "Check the local folder's permissions and free space."
+        raise call.error(SandboxException, str(error), code="local_files", hint=hint) from error
+    except UnsafeArchive as error:
+        message = f"the sandbox sent an archive that is refused: {error}"
+        hint = (
+            "Download less, or raise `max_bytes`. A bad name means that its tar was tampered with."
+        )
+        raise call.error(SandboxException, message, code="bad_archive", hint=hint) from None
+
+
+def _ignoring(call: Call, patterns: str | Iterable[str]) -> Ignore:
+    try:
+        return Ignore(patterns)
+    except (ValueError, TypeError, re.error) as error:
+        raise call.invalid(f"`ignore` is not usable: {error}") from None
+
+
+def survey(call: Call, folder: str | os.PathLike[str], ignore: str | Iterable[str]) -> Archive:
+    if not run_blocking(os.path.isdir, folder):
+        hint = "For one file, use `files.write`."
+        raise call.invalid(f"{os.fspath(folder)!r} is not a folder on this machine", hint=hint)
+    with _explained(call):
+        return run_blocking(Archive, Path(folder), _ignoring(call, ignore))
+
+
+def _tar(link: Link, call: Call, args: list[str], cwd: str, user: str | None) -> Output:
+    config = pb.ProcessConfig(
+        cmd="tar", args=args, envs={"LC_ALL": "C", "TAR_OPTIONS": ""}, cwd=cwd
+    )
+    call.progress()
+    return Output.start(link, call, pb.StartRequest(process=config, stdin=True), user, None)
+
+
+def _abandon(tar: Output) -> None:
+    if not tar.ended:
+        with suppress(SandlotException):
+            processes.send_signal(
+                tar.link, tar.link.call(tar.call.operation, 5), tar.pid, "SIGKILL"
+            )
+        tar.leave()
+
+
+def _finish(
+    tar: Output, spool: IO[bytes] | None = None, limit: int = 0, progress: Progress = None
+) -> None:
+    """Reads tar's output to its end."""
+    complaints, buffer, size = b"", bytearray(), 0
+    while True:
+        event = tar.next()
+        if not isinstance(event, End) and event.stream == "stderr":
+            complaints = (complaints + event.data)[:_MAX_COMPLAINTS]
+        elif spool:
+            buffer += b"" if isinstance(event, End) else event.data
+            if len(buffer) >= _PIECE or isinstance(event, End):
+                if (size := size + len(buffer)) > limit:
+                    raise UnsafeArchive("it is larger than `max_bytes`")
+                run_blocking(spool.write, buffer)
+                buffer = bytearray()
+                if progress:
+                    progress(TransferProgress(size, None))
+        if isinstance(event, End):
+            break
+
+    lines = [
+        line
+        for line in complaints.decode(errors="replace").splitlines()
+        if not _HARMLESS.search(line)
+    ]
+    if event.exit_code == 0 or (event.exit_code == 1 and complaints and not lines):
+        return
+    message = lines[0] if lines else f"tar failed: {event.error}"
+    if b"No space left" in complaints or "disk" in (event.error or ""):
+        raise tar.call.error(NotEnoughSpaceException, message)
+    hint = 'If the rights are lacking, pass user="root".'
+    raise tar.call.error(SandboxException, message, code="transfer_failed", hint=hint)
+
+
+def upload(
+    link: Link, call: Call, archive: Archive, path: str, user: str | None, progress: Progress
+) -> TransferResult:
+    tar = _tar(link, call, ["-xpf", "-", "--no-same-owner"], path, user)
+    try:
+        with _explained(call):
+            try:
+                for piece in iterate_blocking(archive.pieces()):
+                    processes.feed(link, call.operation, tar.pid, "stdin", piece, call.timeout or 0)
+                    if progress:
+                        progress(TransferProgress(archive.result.bytes, archive.total_bytes))
+                processes.close_stdin(link, link.call(call.operation), tar.pid)
+            except SandboxException as error:  # if tar has ended, its status says why
+                if not isinstance(error, NotFoundException) and error.code != "failed_precondition":
+                    raise
+            _finish(tar)
+    finally:
+        _abandon(tar)
+    return archive.result
+
+
+def _spool_in(folder: Path) -> IO[bytes]:
+    """Not in /tmp, which may be memory."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryFile(dir=folder)
+
+
+def download(
+    link: Link,
+    call: Call,
+    path: str,
+    folder: str | os.PathLike[str],
+    patterns: str | Iterable[str],
+    max_bytes: int,
+    user: str | None,
+    progress: Progress,
+) -> TransferResult:
+    ignore = _ignoring(call, patterns)
+    excluded = [f"--exclude={name}" for name in ignore.plain_names()]
+    tar = _tar(link, call, ["-cf", "-", *excluded, "."], path, user)
+    try:
+        with _explained(call), run_blocking(_spool_in, Path(folder)) as spool:
+            _finish(tar, spool, max_bytes, progress)
+            run_blocking(spool.seek, 0)
+            return run_blocking(unpack, spool, Path(folder), ignore, max_bytes)
+    finally:
+        _abandon(tar)

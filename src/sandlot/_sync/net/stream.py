@@ -1,0 +1,16 @@
+# Generated from _async/net/stream.py by scripts/generate. Do not edit.
+"""A connection's bytes, whatever carries them."""
+
+from typing import Protocol
+
+
+class Stream(Protocol):
+    """Its methods raise `Broken`. A read gives no bytes only at the end."""
+
+    def read(self, timeout: float | None) -> bytes: ...
+
+    def read_now(self) -> bytes | None: ...
+
+    def write(self, data: bytes | memoryview, timeout: float | None) -> None: ...
+
+    def close(self) -> None: ...

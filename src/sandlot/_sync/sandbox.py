@@ -1,0 +1,382 @@
+# Generated from _async/sandbox.py by scripts/generate. Do not edit.
+"""The SDK's front door."""
+
+import builtins
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, Unpack
+
+from sandlot._shared import http, signing
+from sandlot._shared.by_id import by_id
+from sandlot._shared.call import Call
+from sandlot._shared.config import (
+    ApiParams,
+    ConnectionConfig,
+    ConnectionOptions,
+    checked_headers,
+    merged,
+)
+from sandlot._shared.sandboxes import (
+    SandboxInfo,
+    SandboxLifecycle,
+    SandboxListOrder,
+    SandboxLogEntry,
+    SandboxMetrics,
+    SandboxQuery,
+    lifecycle_fields,
+    whole,
+)
+from sandlot._sync.connection import configure, control, retrying
+from sandlot._sync.link import Link
+from sandlot._sync.paginator import SandboxPaginator
+from sandlot.exceptions import (
+    InvalidArgumentException,
+    SandboxNotFoundException,
+    SandboxNotRunningException,
+    TemplateNotFoundException,
+    UnsupportedException,
+)
+
+if TYPE_CHECKING:
+    from logging import Logger
+
+    from sandlot._sync.commands import Commands
+    from sandlot._sync.files import Filesystem
+    from sandlot._sync.git import Git
+    from sandlot._sync.native.pty import Pty
+
+
+def _nothing(reply: object) -> None:
+    pass
+
+
+class Sandbox:
+    """An isolated Linux machine. Get one from `create` or `connect`.
+
+    As a context manager, it is killed on exit. Calls about its life also work on the class, given
+    its id, as in `Sandbox.kill(sandbox_id)`. Those take `ApiParams`, and raise
+    `SandboxNotFoundException` once it has ended.
+
+    Any call can raise `SandboxUnreachableException` if the server cannot be reached, and
+    `AuthenticationException` if it refuses the key.
+    """
+
+    default_template: ClassVar[str] = "base"
+    default_sandbox_timeout: ClassVar[int] = 300
+    _bound: ClassVar[ApiParams] = {}
+
+    _id: str
+    _link: Link
+    _domain: str
+    _traffic_token: str
+
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
+        raise TypeError(f"use {cls.__name__}.create() or {cls.__name__}.connect(sandbox_id)")
+
+    @classmethod
+    def _named(cls, sandbox_id: str) -> Self:
+        """One that is known by its id alone."""
+        self = object.__new__(cls)
+        self._id = sandbox_id
+        return self
+
+    def _open(self, config: ConnectionConfig, reply: Any) -> Self:
+        self._id, token = reply["sandboxID"], reply["envdAccessToken"]
+        if not (self._id.isalnum() and token.isprintable()):
+            raise ValueError("these go into headers")
+        self._domain = reply.get("domain") or config.domain
+        self._traffic_token = reply["trafficAccessToken"]
+        if not hasattr(self, "_link"):
+            self._link = Link(config, self._id, token, reply.get("grpcPort"))
+        return self
+
+    def _call(self, name: str, opts: ApiParams) -> Call:
+        operation, link = f"Sandbox.{name}", getattr(self, "_link", None)
+        if link and not opts:
+            config = link.config
+        else:
+            options = merged(link.config.get_api_params() if link else self._bound, opts)
+            config = configure(options, operation, self._id)
+        call = Call(config, operation, self._id, missing=SandboxNotFoundException)
+        if not (isinstance(self._id, str) and self._id.strip(".") and self._id.isprintable()):
+            raise call.invalid(f"{self._id!r} is not a sandbox's id")
+        return call
+
+    def _path(self, prefix: str = "", suffix: str = "") -> str:
+        return f"{prefix}/sandboxes/{http.segment(self._id)}{suffix}"
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._id}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()
+
+    @property
+    def sandbox_id(self) -> str:
+        """What `connect` and the other calls on the class take."""
+        return self._id
+
+    @property
+    def sandbox_domain(self) -> str:
+        """The suffix of `get_host`'s names."""
+        return self._domain
+
+    @property
+    def traffic_access_token(self) -> str | None:
+        """The credential for its ports."""
+        return self._traffic_token
+
+    @property
+    def connection_config(self) -> ConnectionConfig:
+        """The server that it is on, and the options that its calls use."""
+        return self._link.config
+
+    @property
+    def envd_api_url(self) -> str:
+        """Where its commands and files are served."""
+        return self._link.config.sandbox_url
+
+    envd_direct_url = envd_api_url
+
+    # These four need protobuf, which takes longer to import than all the rest.
+
+    @cached_property
+    def commands(self) -> "Commands":
+        """Runs commands."""
+        from sandlot._sync.commands import Commands
+
+        return Commands(self._link)
+
+    @cached_property
+    def files(self) -> "Filesystem":
+        """Reads, writes and watches files."""
+        from sandlot._sync.files import Filesystem
+
+        return Filesystem(self._link)
+
+    @cached_property
+    def pty(self) -> "Pty":
+        """Opens terminals."""
+        from sandlot._sync.native.pty import Pty
+
+        return Pty(self._link)
+
+    @cached_property
+    def git(self) -> "Git":
+        """Runs git."""
+        from sandlot._sync.git import Git
+
+        return Git(self._link)
+
+    @classmethod
+    def create(
+        cls,
+        template: str | None = None,
+        timeout: int | None = None,
+        metadata: Mapping[str, str] | None = None,
+        envs: Mapping[str, str] | None = None,
+        secure: bool | None = None,
+        allow_internet_access: bool | None = None,
+        mcp: Mapping[str, Any] | None = None,
+        network: Mapping[str, Any] | None = None,
+        iam: Mapping[str, Any] | None = None,
+        lifecycle: SandboxLifecycle | None = None,
+        volume_mounts: Mapping[str, Any] | None = None,
+        logger: "Logger | None" = None,
+        idempotency_key: str | None = None,
+        *,
+        cpu_count: int | None = None,
+        memory_mb: int | None = None,
+        **opts: Unpack[ConnectionOptions],
+    ) -> Self:
+        """Starts a sandbox. A retry never starts a second.
+
+        Args:
+            template: By default `base`.
+            timeout: Seconds until it is killed: 300. `set_timeout` changes that.
+            metadata: Labels that `list` can filter by.
+            envs: Variables for every command.
+            secure: Changes nothing: every sandbox needs its token.
+            idempotency_key: While the sandbox runs, a create with the same key returns it.
+            cpu_count: By default the server's, 2.
+            memory_mb: By default the server's, 1024.
+
+        Raises:
+            ConfigurationException: If no server is configured or running.
+            TemplateNotFoundException: If there is no such template.
+            RateLimitException: If the host stays full through all the retries.
+            InvalidArgumentException: If the size or timeout is beyond the server's limits.
+            UnsupportedException: For `mcp`, `network`, `iam`, `volume_mounts`, or a `lifecycle`
+                that pauses.
+        """
+        options = merged(cls._bound, {**opts, "logger": logger})
+        config = configure(options, "Sandbox.create", None)
+        call = Call(config, "Sandbox.create", missing=TemplateNotFoundException)
+        if mcp is not None:
+            raise call.error(
+                UnsupportedException, "mcp cannot be honoured: Sandlot has no MCP gateway"
+            )
+        try:
+            if idempotency_key is not None:
+                call.key = checked_headers({"key": idempotency_key})["key"]
+            body = {
+                "templateID": template or cls.default_template,
+                "timeout": cls.default_sandbox_timeout if timeout is None else whole(timeout),
+                "metadata": metadata and dict(metadata),
+                "envVars": envs and dict(envs),
+                "allow_internet_access": allow_internet_access,
+                "cpuCount": cpu_count,
+                "memoryMB": memory_mb,
+                # The server refuses these with its reason, unless they are empty.
+                "network": bool(network) or None,
+                "iam": bool(iam) or None,
+                "volumeMounts": bool(volume_mounts) or None,
+                **lifecycle_fields(lifecycle or {}),
+            }
+        except InvalidArgumentException as error:
+            raise call.claim(error) from None
+        return control(
+            call, "POST", "/v2/sandboxes", lambda reply: cls._named("")._open(config, reply), body
+        )
+
+    @classmethod
+    def list(
+        cls,
+        query: SandboxQuery | None = None,
+        limit: int | None = None,
+        next_token: str | None = None,
+        order: SandboxListOrder | None = None,
+        **opts: Unpack[ApiParams],
+    ) -> SandboxPaginator:
+        """Lists sandboxes, by default newest first, in pages of `limit`: 100 at most."""
+        return SandboxPaginator(query, limit, next_token, order, **merged(cls._bound, opts))
+
+    @by_id
+    def connect(
+        self,
+        timeout: int | None = None,
+        *,
+        on_resume: Literal["restore", "reboot"] | Mapping[str, Any] | None = "restore",
+        **opts: Unpack[ApiParams],
+    ) -> "Sandbox":
+        """Gets a running sandbox, and has it last at least `timeout` more seconds: 300.
+
+        `on_resume` applies only to a paused sandbox.
+        """
+        call = self._call("connect", opts)
+        body = {"timeout": self.default_sandbox_timeout if timeout is None else whole(timeout)}
+        return control(
+            call,
+            "POST",
+            self._path("/v2", "/connect"),
+            lambda reply: self._open(call.config, reply),
+            body,
+        )
+
+    @by_id
+    def kill(self, **opts: Unpack[ApiParams]) -> bool:
+        """Ends the sandbox and deletes its data. False if it had already ended."""
+        call = self._call("kill", opts)
+        try:
+            control(call, "DELETE", self._path(), _nothing)
+        except SandboxNotFoundException:
+            return call.may_have_acted
+        return True
+
+    @by_id
+    def set_timeout(self, timeout: int, **opts: Unpack[ApiParams]) -> None:
+        """Has it end `timeout` seconds from now, which may be sooner than it would have."""
+        call = self._call("set_timeout", opts)
+        control(call, "POST", self._path(suffix="/timeout"), _nothing, {"timeout": whole(timeout)})
+
+    @by_id
+    def resize(
+        self,
+        *,
+        cpu_count: int | None = None,
+        memory_mb: int | None = None,
+        **opts: Unpack[ApiParams],
+    ) -> None:
+        """Changes its CPUs, its memory or both, for commands that are running too.
+
+        Raises:
+            RateLimitException: If the host has no room for it to grow.
+            SandboxException: If it is using more memory than that. Nothing is killed.
+        """
+        call = self._call("resize", opts)
+        body = {"cpuCount": cpu_count, "memoryMB": memory_mb}
+        control(call, "POST", self._path("/sandlot/v1", "/resize"), _nothing, body)
+
+    @by_id
+    def get_info(self, **opts: Unpack[ApiParams]) -> SandboxInfo:
+        """Its template, size, metadata and times."""
+        call = self._call("get_info", opts)
+        return control(call, "GET", self._path(), SandboxInfo._parse)
+
+    @by_id
+    def get_metrics(
+        self, start: datetime | None = None, end: datetime | None = None, **opts: Unpack[ApiParams]
+    ) -> builtins.list[SandboxMetrics]:
+        """Its use of CPU, memory and disk: a sample every 5 s, by default for the last hour."""
+        call = self._call("get_metrics", opts)
+        span = http.query(start=start and int(start.timestamp()), end=end and int(end.timestamp()))
+        return control(
+            call,
+            "GET",
+            self._path(suffix=f"/metrics{span}"),
+            lambda reply: [*map(SandboxMetrics._parse, reply)],
+        )
+
+    @by_id
+    def get_logs(
+        self, start: datetime | None = None, **opts: Unpack[ApiParams]
+    ) -> builtins.list[SandboxLogEntry]:
+        """Its last 1,000 events, oldest first. They outlast a timeout or a death by an hour."""
+        call = self._call("get_logs", opts)
+        span = http.query(cursor=start and int(start.timestamp() * 1000))
+        return control(
+            call,
+            "GET",
+            self._path("/v2", f"/logs{span}"),
+            lambda reply: [*map(SandboxLogEntry._parse, reply["logs"])],
+        )
+
+    def is_running(self, request_timeout: float | None = None) -> bool:
+        """False once it has ended. A server that cannot be reached raises instead."""
+        call = self._link.call("Sandbox.is_running", request_timeout)
+
+        def once() -> None:
+            response = self._link.send(call, "GET", "/health", {})
+            response.read_all(call.patience, 1 << 20)
+
+        try:
+            retrying(call, once)
+        except SandboxNotRunningException:
+            return False
+        return True
+
+    def get_host(self, port: int) -> str:
+        """The host name that stands for one of its ports."""
+        return f"{port}-{self._id}.{self._domain}"
+
+    def download_url(
+        self, path: str, user: str | None = None, use_signature_expiration: int | None = None
+    ) -> str:
+        """A URL from which anyone can GET the file: for that many seconds, or while this runs."""
+        token = self._link.token
+        return self.envd_api_url + signing.signed_target(
+            path, "read", user, token, use_signature_expiration
+        )
+
+    def upload_url(
+        self, path: str, user: str | None = None, use_signature_expiration: int | None = None
+    ) -> str:
+        """A URL to which anyone can POST the file, as a form's `file`, for as long."""
+        token = self._link.token
+        return self.envd_api_url + signing.signed_target(
+            path, "write", user, token, use_signature_expiration
+        )

@@ -1,0 +1,69 @@
+# Generated from _async/terminals.py by scripts/generate. Do not edit.
+"""`sandbox.pty`, but for the two calls that `native.pty` adds."""
+
+from collections.abc import Mapping, Sequence
+
+from sandlot._gen import process_pb as pb
+from sandlot._shared.encoding import argv_of, encoded
+from sandlot._shared.results import PtySize
+from sandlot._sync import processes
+from sandlot._sync.link import Link
+from sandlot._sync.native.input import InputStreaming
+from sandlot._sync.output import SERVICE, Output, by_pid
+
+_SHELL = ("/bin/bash", "-i", "-l")
+_VARIABLES = {"TERM": "xterm-256color", "LANG": "C.UTF-8", "LC_ALL": "C.UTF-8"}
+
+
+def _terminal(size: PtySize) -> pb.PTY:
+    return pb.PTY(size=pb.PTY.Size(cols=size.cols, rows=size.rows))
+
+
+class Terminals(InputStreaming):
+    def __init__(self, link: Link) -> None:
+        super().__init__(link, "pty", "pty")
+
+    def _start(
+        self,
+        cmd: str | Sequence[str] | None,
+        size: PtySize,
+        user: str | None,
+        cwd: str | None,
+        envs: Mapping[str, str] | None,
+        timeout: float | None,
+        request_timeout: float | None,
+    ) -> Output:
+        call = self._link.call("pty.create", request_timeout)
+        program, *args = argv_of(call, _SHELL if cmd is None else cmd, None)
+        config = pb.ProcessConfig(
+            cmd=program, args=args, envs={**_VARIABLES, **(envs or {})}, cwd=cwd
+        )
+        request = pb.StartRequest(process=config, pty=_terminal(size))
+        return Output.start(self._link, call, request, user, timeout)
+
+    def _join(self, pid: int, timeout: float | None, request_timeout: float | None) -> Output:
+        call = self._link.call("pty.connect", request_timeout)
+        return Output.connect(self._link, call, pid, timeout)
+
+    def kill(self, pid: int, request_timeout: float | None = None) -> bool:
+        """Kills a terminal's shell and its jobs. False if no such terminal is open."""
+        call = self._link.call("pty.kill", request_timeout)
+        return processes.send_signal(self._link, call, pid, "SIGKILL")
+
+    def send_stdin(self, pid: int, data: bytes | str, request_timeout: float | None = None) -> None:
+        """Types into a terminal, exactly once.
+
+        Raises:
+            NotFoundException: If no such terminal is open.
+        """
+        processes.feed(self._link, "pty.send_stdin", pid, "pty", data, request_timeout)
+
+    def resize(self, pid: int, size: PtySize, request_timeout: float | None = None) -> None:
+        """Changes a terminal's size, and tells its programs.
+
+        Raises:
+            NotFoundException: If no such terminal is open.
+        """
+        call = self._link.call("pty.resize", request_timeout)
+        request = pb.UpdateRequest(process=by_pid(pid), pty=_terminal(size))
+        self._link.unary(call, SERVICE + "Update", encoded(call, request), pb.UpdateResponse)
