@@ -26,7 +26,7 @@ _MODULES = {
     "_async.paginator": "AsyncSandboxPaginator",
     "_async.sandbox": "AsyncSandbox",
     "_client": "E2B E2BClientParams Sandlot",
-    "_shared.config": "ApiParams ConnectionConfig HttpVersion RetryPolicy",
+    "_shared.config": "ApiParams ConnectionConfig HttpVersion ProxyTypes RetryPolicy",
     "_shared.entries": """
         AsyncWriteData ChangeKind EntryInfo FileChange FilesystemEvent FilesystemEventType FileType
         TransferProgress TransferResult WriteData WriteEntry WriteInfo

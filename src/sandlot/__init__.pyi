@@ -10,7 +10,7 @@ from sandlot._async.native.watch import AsyncWatchHandle
 from sandlot._async.paginator import AsyncSandboxPaginator
 from sandlot._async.sandbox import AsyncSandbox
 from sandlot._client import E2B, E2BClientParams, Sandlot
-from sandlot._shared.config import ApiParams, ConnectionConfig, HttpVersion, RetryPolicy
+from sandlot._shared.config import ApiParams, ConnectionConfig, HttpVersion, ProxyTypes, RetryPolicy
 from sandlot._shared.entries import (
     AsyncWriteData,
     ChangeKind,
@@ -123,6 +123,7 @@ __all__ = [
     "NotFoundException",
     "OutputHandler",
     "ProcessInfo",
+    "ProxyTypes",
     "Pty",
     "PtyOutput",
     "PtySize",

@@ -56,3 +56,11 @@ def envd(server, sandbox):
     """A bare client for `sandbox`, which must outlive the test."""
     with _surviving(server, sandbox.sandbox_id) as client:
         yield client
+
+
+@pytest.fixture(params=["sandlot_sync", "sandlot_async"])
+def ours(request, server, factories):
+    """A sandbox through each half of our own SDK, for what E2B's lacks."""
+    box = factories[request.param]()
+    yield box
+    box.kill()

@@ -85,6 +85,7 @@ class AsyncFileStreamReader:
         return piece
 
     async def aclose(self) -> None:
+        """Ends the download."""
         self._closed = True
         self._hang_up()
 

@@ -103,8 +103,8 @@ class Call:
             return 0
 
         allowed = policy.retries
-        if isinstance(problem, Unconnected) and self.route not in answered:
-            allowed = min(allowed, _RETRIES_FOR_A_STRANGER)
+        if self.route not in answered and not self.config.chose_retries:
+            allowed = _RETRIES_FOR_A_STRANGER
         delay = min(policy.backoff * 2.0 ** min(self._failures, 60), policy.max_backoff)
         delay *= 0.75 + os.urandom(1)[0] / 1020  # so that many clients do not come back together
         delay = max(delay, problem.retry_after) if isinstance(problem, Busy) else delay
@@ -122,8 +122,10 @@ class Call:
     def final(self, problem: Broken | Busy) -> SandlotException:
         if isinstance(problem, Busy):
             return problem.error
+        route = self.route
+        way = f" through the proxy at {route.proxy.host}:{route.proxy.port}" if route.proxy else ""
         return self.error(
             SandboxUnreachableException,
-            f"cannot reach the server at {self.route.scheme}://{self.route.authority}: {problem}",
+            f"cannot reach the server at {route.scheme}://{route.authority}{way}: {problem}",
             hint=problem.hint if isinstance(problem, Refused) else None,
         )

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from logging import Logger
 
 HttpVersion = Literal["1.1", "2"]
+ProxyTypes = Any
+"""A URL, or httpx's URL or Proxy."""
 DEFAULT_REQUEST_TIMEOUT = 60.0
 MAX_SECONDS = 100 * 24 * 3600  # fits in Connect's ten digits of milliseconds
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -33,7 +35,7 @@ class RetryPolicy:
     """
 
     retries: int = 10
-    """How many, in a row. A server that has never answered this process gets at most 2."""
+    """How many, in a row."""
     backoff: float = 0.1
     """Seconds before the first retry. It doubles each time, unless `Retry-After` is longer."""
     max_backoff: float = 5.0
@@ -61,12 +63,12 @@ class ConnectionOptions(TypedDict, total=False):
     request_timeout: float | None
     """Seconds that a call, with its retries, may go without progress: 60, or 0 for no limit."""
     retries: int | RetryPolicy | None
-    """A count, or a whole policy. By default 10."""
+    """A count, or a whole policy. By default 10, or 2 until the server has first answered."""
     headers: Mapping[str, str] | None
     """Sent with every request."""
     api_headers: Mapping[str, str] | None
     """Sent to the control plane only."""
-    proxy: Any
+    proxy: ProxyTypes
     """An http, https, socks5 or socks5h URL. By default the proxy variables, except on loopback."""
     http_version: HttpVersion | None
     """"1.1" keeps to Connect over HTTP/1.1 even where the server offers gRPC."""
@@ -144,6 +146,7 @@ class ConnectionConfig:
         self.request_timeout = (
             DEFAULT_REQUEST_TIMEOUT if timeout is None else seconds(timeout, "request_timeout")
         )
+        self.chose_retries = retries is not None
         if not isinstance(retries, RetryPolicy):
             retries = RetryPolicy() if retries is None else RetryPolicy(retries)
         self.retry_policy = retries

@@ -82,7 +82,6 @@ def query(**parameters: object) -> str:
 
 
 def route_to(url: str, proxy: Any) -> Route:
-    """`proxy` is a URL, or httpx's URL or Proxy."""
     route = _direct(url)
     if not (proxy or is_loopback(route.host)) and any(map(os.environ.get, _PROXY_VARIABLES)):
         from urllib.request import getproxies, proxy_bypass  # slow to import

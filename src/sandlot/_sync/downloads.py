@@ -86,6 +86,7 @@ class FileStreamReader:
         return piece
 
     def close(self) -> None:
+        """Ends the download."""
         self._closed = True
         self._hang_up()
 

@@ -200,7 +200,7 @@ class Link:
         timeout: float | None = None,
     ) -> Messages[M]:
         """One try of a call that streams its replies. The server keeps the `timeout`."""
-        headers = {**_as_user(user), "keepalive-ping-interval": str(self.keepalive)}
+        headers = {**_as_user(call, user), "keepalive-ping-interval": str(self.keepalive)}
         response = self._try_grpc(call, path, headers, data, timeout)
         if response is None:
             headers["content-type"] = "application/connect+proto"
@@ -214,13 +214,13 @@ class Link:
         self, call: Call, path: str, data: bytes, reply: type[M], user: str | None = None
     ) -> M:
         def once() -> M:
-            if response := self._try_grpc(call, path, _as_user(user), data, None):
+            if response := self._try_grpc(call, path, _as_user(call, user), data, None):
                 messages = Messages(call, response, reply)
                 message = messages.receive()
                 if message is None or messages.receive() is not None:
                     raise Broken("it did not give exactly one reply")
                 return message
-            headers = {**_as_user(user), "content-type": "application/proto"}
+            headers = {**_as_user(call, user), "content-type": "application/proto"}
             response = self.send(call, "POST", path, headers, data)
             _require_type(call, response, headers["content-type"])
             return _decode(call, reply, response.read_all(call.patience, MAX_REPLY))
@@ -234,7 +234,9 @@ def _require_type(call: Call, response: Response, wanted: str) -> None:
         raise failures.stranger(call, f"{call.route.authority} did not answer as Sandlot does")
 
 
-def _as_user(user: str | None) -> dict[str, str]:
+def _as_user(call: Call, user: str | None) -> dict[str, str]:
+    if user and not (isinstance(user, str) and user.isprintable() and ":" not in user):
+        raise call.invalid(f"{user!r} is not a user's name")
     return {"authorization": basic(user)} if user else {}
 
 

@@ -10,12 +10,7 @@ _MAX_PROXY_REPLY = 64 << 10
 
 async def dial(route: Route, timeout: float | None) -> AsyncStream:
     proxy, first = route.proxy, route.proxy or route
-    try:
-        stream: AsyncStream = await AsyncSocket.connect(first.host, first.port, timeout)
-    except Unconnected as error:
-        if proxy:
-            raise Unconnected(f"the proxy at {proxy.host}:{proxy.port}: {error}") from error
-        raise
+    stream: AsyncStream = await AsyncSocket.connect(first.host, first.port, timeout)
     try:
         if proxy and proxy.scheme == "https":
             stream = await _secure(stream, proxy.host, "http/1.1", timeout)

@@ -21,7 +21,9 @@ class AsyncHttp1:
         self._always = {"host": route.authority}
         if route.proxy and route.forwarded:
             self._prefix = f"http://{route.authority}{route.prefix}"
-            self._always |= route.proxy.headers()
+            # Some proxies hang up after each answer without saying so.
+            self._always |= {"connection": "close", **route.proxy.headers()}
+        self._keeps = not route.forwarded
         self._begin()
 
     def _begin(self) -> None:
@@ -44,7 +46,8 @@ class AsyncHttp1:
 
     def on_message_complete(self) -> None:
         if self.status:
-            self.reusable = self._sent and not self.complete and self._parser.should_keep_alive()
+            in_step = self._sent and not self.complete
+            self.reusable = in_step and self._keeps and self._parser.should_keep_alive()
             self.complete = True
 
     def _feed(self, data: bytes) -> None:

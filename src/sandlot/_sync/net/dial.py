@@ -11,12 +11,7 @@ _MAX_PROXY_REPLY = 64 << 10
 
 def dial(route: Route, timeout: float | None) -> Stream:
     proxy, first = route.proxy, route.proxy or route
-    try:
-        stream: Stream = Socket.connect(first.host, first.port, timeout)
-    except Unconnected as error:
-        if proxy:
-            raise Unconnected(f"the proxy at {proxy.host}:{proxy.port}: {error}") from error
-        raise
+    stream: Stream = Socket.connect(first.host, first.port, timeout)
     try:
         if proxy and proxy.scheme == "https":
             stream = _secure(stream, proxy.host, "http/1.1", timeout)

@@ -1,0 +1,108 @@
+"""Our SDK has the names, arguments and defaults of the installed `e2b`."""
+
+import dataclasses
+import enum
+import inspect
+import re
+import subprocess
+import sys
+
+import e2b
+import pytest
+from e2b.sandbox.filesystem import filesystem
+from e2b.sandbox_async import main as async_main
+from e2b.sandbox_sync import main as sync_main
+
+import sandlot
+
+# For features that docs/compatibility.md lists as refused, and E2B's generated REST client.
+ABSENT = re.compile(
+    "Templ|Build|Volume|Secret|Snapshot|Network|Egress|Iam|Mcp|OnTimeout|OnResume|LogEntry|ReadyCmd"
+    "|wait_for_|build_logger|CopyItem|Dockerfile|ALL_TRAFFIC|FileUpload|GuestUnresponsive"
+    "|^ApiClient$|^client$"
+)
+ABSENT_MEMBERS = re.compile("pause|fork|snapshot|network|mcp|^from_dict$")
+NAMES = sorted({name for name in e2b.__all__ if not ABSENT.search(name)})
+CLASSES = {name: getattr(e2b, name) for name in NAMES if isinstance(getattr(e2b, name), type)}
+for _name in ("Commands", "Filesystem", "Pty", "Git"):
+    CLASSES |= {_name: getattr(sync_main, _name), f"Async{_name}": getattr(async_main, _name)}
+CLASSES |= {
+    name: getattr(filesystem, name) for name in ("FileStreamReader", "AsyncFileStreamReader")
+}
+CLASSES = {name: kind for name, kind in CLASSES.items() if kind.__module__ != "builtins"}
+
+
+def members(kind):
+    dunders = ("__enter__", "__aenter__", "__iter__", "__aiter__")
+    names = {name for name in dir(kind) if not name.startswith("_") or name in dunders}
+    return names - {*dir(Exception), *dir(dict), *dir(str)} | names & {*dunders}
+
+
+def function(kind, name):
+    raw = inspect.getattr_static(kind, name)
+    return getattr(raw, "method", None) or getattr(raw, "__func__", raw)
+
+
+def assert_accepts_the_same(ours, theirs):
+    mine, wanted = (inspect.signature(each).parameters for each in (ours, theirs))
+    for position, (name, parameter) in enumerate(wanted.items()):
+        assert (mine[name].kind, mine[name].default) == (parameter.kind, parameter.default), name
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            assert list(mine)[position] == name
+    assert all(mine[name].default is not inspect.Parameter.empty for name in mine.keys() - wanted)
+    assert inspect.iscoroutinefunction(ours) == inspect.iscoroutinefunction(theirs)
+
+
+def test_every_name_is_exported():
+    assert [name for name in NAMES if name not in sandlot.__all__] == []
+    assert_accepts_the_same(sandlot.get_signature, e2b.get_signature)
+    assert sandlot.get_signature("p", "read", None, "t") == e2b.get_signature(
+        "p", "read", None, "t"
+    )
+
+
+@pytest.mark.parametrize("name", sorted(CLASSES.keys() - {"ConnectionConfig"}))
+def test_a_class_has_the_same_shape(name):
+    theirs, ours = CLASSES[name], getattr(sandlot, name)
+    if issubclass(theirs, enum.Enum):
+        assert {m.name: m.value for m in ours} == {m.name: m.value for m in theirs}
+        assert issubclass(ours, str) == issubclass(theirs, str)
+        return
+    if issubclass(theirs, dict):
+        assert theirs.__annotations__.keys() <= ours.__annotations__.keys()
+        return
+    if issubclass(theirs, Exception):
+        ancestors = {each.__name__ for each in ours.__mro__}
+        assert ancestors >= {"SandlotException", *(each.__name__ for each in theirs.__mro__)}
+        assert issubclass(ours, sandlot.SandboxException) == issubclass(
+            theirs, e2b.SandboxException
+        )
+    elif dataclasses.is_dataclass(theirs):
+        assert list(inspect.signature(ours).parameters) == list(
+            inspect.signature(theirs).parameters
+        )
+
+    for member in sorted(members(theirs)):
+        if ABSENT_MEMBERS.search(member):
+            continue
+        assert hasattr(ours, member), member
+        if inspect.isfunction(wanted := function(theirs, member)):
+            assert_accepts_the_same(function(ours, member), wanted)
+            by_id = (
+                hasattr(inspect.getattr_static(kind, member), "method") for kind in (ours, theirs)
+            )
+            assert len(set(by_id)) == 1, member
+
+
+@pytest.mark.parametrize("name", [name for name in sandlot.__all__ if name.startswith("Async")])
+def test_every_public_call_of_both_halves_has_a_docstring(name):
+    kinds = [getattr(sandlot, each, None) for each in (name, name.removeprefix("Async"))]
+    for kind in (kind for kind in kinds if isinstance(kind, type)):
+        calls = [each for each in members(kind) if inspect.isfunction(function(kind, each))]
+        assert [each for each in calls if each[0] != "_" and not function(kind, each).__doc__] == []
+
+
+def test_the_front_door_imports_nothing_heavy():
+    program = "import sys; from sandlot import Sandbox; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert {"asyncio", "protobuf", "ssl", "rich", "sandlot.server"} & set(loaded) == set()

@@ -1,0 +1,52 @@
+"""Our SDK's calls ride out a restart of the server."""
+
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.harness import eventually
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=["crash", "stop"])
+def test_a_restart_during_run_loses_and_repeats_nothing(start_server, create_ours, stop):
+    server = start_server()
+    box, pieces, lines = create_ours(**server.options), [], 2_000_000
+    echo = box.commands.run("cat", background=True, stdin=True)
+    watch = box.watch(".")
+
+    stopped = threading.Event()
+
+    def slowly(piece):
+        pieces.append(piece)
+        stopped.wait(0.05)
+
+    def feed():
+        for n in range(300):
+            echo.send_stdin(f"{n}\n")
+            time.sleep(0.002)
+
+    with ThreadPoolExecutor() as threads:
+        script = f"echo ran >> log; seq {lines}; mkdir done; echo end >&2"
+        running = threads.submit(box.commands.run, script, on_stdout=slowly)
+        feeding = threads.submit(feed)
+        eventually(lambda: len(pieces) > 5)
+        server.stop(stop)
+        assert not running.done()
+        stopped.set()
+        server.start()
+        result = running.result()
+        feeding.result()
+
+    assert result.stdout == "".join(pieces) == "".join(f"{n}\n" for n in range(1, lines + 1))
+    assert (result.stderr, box.files.read("log")) == ("end\n", "ran\n")
+    echo.close_stdin()
+    assert echo.wait().stdout == "".join(f"{n}\n" for n in range(300))
+    assert watch.until("create", "done") == [
+        ("create", "log"),
+        ("write", "log"),
+        ("create", "done"),
+    ]
+    watch.stop()
