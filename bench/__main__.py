@@ -10,8 +10,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 from bench.baselines import Baselines
-from bench.sections import SECTIONS
+from bench.clients import calls, processes
+from bench.server import burst, cold, idle, latency, transfer
 from tests import harness
+
+SECTIONS = {
+    each.__name__: each for each in (latency, cold, burst, idle, transfer, calls, processes)
+}
 
 parser = argparse.ArgumentParser(prog="scripts/bench")
 parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")

@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
 from tests import harness
 
@@ -18,7 +20,9 @@ def timed(action, *arguments, **options):
 
 
 def _run(*command):
-    subprocess.run(command, env=_ENV, stdin=subprocess.DEVNULL, check=True)
+    subprocess.run(
+        command, env=_ENV, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True
+    )
 
 
 class Baselines:
@@ -44,6 +48,36 @@ class Baselines:
         """A bare container: runc with its stock spec."""
         name = f"sandlot-baseline-{os.getpid()}"
         return timed(_run, "runc", "run", "--bundle", self._bundle, name)
+
+    @contextmanager
+    def podman(self):
+        """Yields a timer of `podman run --rm`, with no network, on an image that is already there.
+
+        Its storage is the benchmark's own, and its cgroups are beneath the benchmark's.
+        """
+        folder, name = self._bundle / "podman", f"sandlot-baseline-{os.getpid()}"
+        folder.mkdir()
+        podman = ["podman", "--cgroup-manager=cgroupfs", "--runtime=runc", "--events-backend=file"]
+        podman += [f"--root={folder}/root", "--runroot=/run/podman", "--tmpdir=/run/podman/tmp"]
+        libraries = [
+            *self._root.glob("usr/lib/*/ld-linux*"),
+            *self._root.glob("usr/lib/*/libc.so*"),
+        ]
+        names = ["usr/bin/true", *(str(each.relative_to(self._root)) for each in libraries)]
+        names += [each for each in ("lib", "lib64", "usr/lib64") if (self._root / each).exists()]
+        options = ["--rm", "--network=none", "--cgroups=no-conmon", f"--cgroup-parent={name}"]
+        options += ["--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"]
+        _run("tar", "-C", self._root, "-cf", folder / "image.tar", *names)
+        _run("mount", "-t", "tmpfs", "tmpfs", "/run")  # in the benchmark's own mount namespace
+        try:
+            _run(*podman, "import", "--quiet", folder / "image.tar", name)
+            yield lambda: timed(_run, *podman, "run", *options, name, "true")
+        finally:
+            subprocess.run(["umount", "--quiet", folder / "root/overlay"], check=False)
+            _run("umount", "--lazy", "/run")
+            for top, folders, _ in os.walk("/sys/fs/cgroup"):
+                if name in folders:
+                    Path(top, name).rmdir()
 
     def cp(self, source):
         copy = source.with_name("copy")

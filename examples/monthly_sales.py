@@ -1,6 +1,5 @@
-"""Totals a CSV of sales by month, inside a sandbox, using the official `e2b` package.
+"""Totals a CSV of sales by month, inside a sandbox.
 
-    eval "$(sandlot env)"
     python examples/monthly_sales.py [FILE.csv]
 
 The file needs a `date` column (YYYY-MM-DD) and an `amount` column.
@@ -8,12 +7,10 @@ The file needs a `date` column (YYYY-MM-DD) and an `amount` column.
 
 import argparse
 import json
-import os
 import sys
 from pathlib import Path
 
-import httpx
-from e2b import AuthenticationException, CommandExitException, Sandbox, SandboxException
+from sandlot import AuthenticationException, CommandExitException, Sandbox, SandboxException
 
 # This runs in the sandbox. In an agent, it is the code that the model wrote.
 PROGRAM = """
@@ -58,10 +55,6 @@ def main() -> None:
     parser.add_argument("csv", nargs="?", type=Path, default=Path(__file__).with_name("sales.csv"))
     path = parser.parse_args().csv
 
-    # Left to its defaults, the client would send the file to E2B's cloud.
-    for name in ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_DOMAIN", "E2B_API_KEY"):
-        if not os.environ.get(name):
-            sys.exit(f'{name} is not set. First run: eval "$(sandlot env)"')
     try:
         sales = path.read_bytes()
     except OSError as error:
@@ -71,8 +64,8 @@ def main() -> None:
         totals = monthly_totals(sales)
     except CommandExitException as error:
         sys.exit(f"cannot read {path}: {error.stderr.strip()}")
-    except (SandboxException, AuthenticationException, httpx.TransportError) as error:
-        sys.exit(f"cannot use the server at {os.environ['E2B_API_URL']}: {error}")
+    except (SandboxException, AuthenticationException) as error:
+        sys.exit(str(error))
     for month, total in totals.items():
         print(f"{month} {total:>12}")
 

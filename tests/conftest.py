@@ -13,7 +13,7 @@ for name in ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"):
 os.environ["E2B_DOMAIN"] = "localhost:1"
 # Ours would start a server on the machine's own data folder, or use this user's saved login.
 os.environ |= {"SANDLOT_URL": "http://127.0.0.1:1", "SANDLOT_API_KEY": "unset"}
-os.environ["XDG_CONFIG_HOME"] = os.devnull
+os.environ["XDG_CONFIG_HOME"] = str(harness.CACHE / "no-config")
 
 
 def pytest_addoption(parser):

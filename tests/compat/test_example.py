@@ -48,15 +48,19 @@ def test_example_names_why_it_cannot_read_a_file(server, tmp_path, content, caus
     assert only_complaint(run_example(server.env, path)) == f"cannot read {path}: {cause}"
 
 
-@pytest.mark.parametrize("name", ["E2B_API_URL", "E2B_SANDBOX_URL", "E2B_API_KEY"])
-def test_example_refuses_to_run_with_a_variable_unset(server, name):
-    # E2B_DOMAIN stays, so even without the check the client's default URLs are on localhost.
-    result = run_example({key: value for key, value in server.env.items() if key != name})
-    assert only_complaint(result) == f'{name} is not set. First run: eval "$(sandlot env)"'
-
-
 @pytest.mark.parametrize(
-    "wrong", [{"E2B_API_KEY": "e2b_" + "0" * 40}, {"E2B_API_URL": "http://127.0.0.1:1"}]
+    ("wrong", "fix"),
+    [({"SANDLOT_API_KEY": "wrong"}, "API key"), ({"SANDLOT_URL": "http://127.0.0.1:1"}, "its URL")],
 )
-def test_example_says_when_it_cannot_use_the_server(server, wrong):
-    assert only_complaint(run_example(server.env | wrong)).startswith("cannot use the server at")
+def test_example_says_when_it_cannot_use_the_server(server, wrong, fix):
+    _, hint = run_example(server.env | wrong).stderr.splitlines()
+    assert fix in hint
+
+
+def test_example_differs_from_a_program_for_e2b_only_in_its_import(server, tmp_path):
+    program = installs.EXAMPLE.read_text().replace("from sandlot import", "from e2b import")
+    (tmp_path / "theirs.py").write_text(program)
+    sales = installs.EXAMPLE.with_name("sales.csv")
+    output = installs.run(sys.executable, tmp_path / "theirs.py", sales, env=server.env)
+    assert "sandlot" not in program
+    assert installs.totals_in(output) == installs.TOTALS

@@ -28,7 +28,7 @@ def git_url(source):
 def test_installed_server_compiles_its_agent_and_runs_the_main_job(seed, tmp_path, package):
     source = installs.copy_project(tmp_path / "source")
     pins = f"--constraint={source}/constraints.txt"
-    python = installs.make_venv(tmp_path / "venv", pins, package(source), "e2b")
+    python = installs.make_venv(tmp_path / "venv", pins, package(source))
     shutil.rmtree(source)
 
     data_dir = tmp_path / "installed"

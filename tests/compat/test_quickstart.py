@@ -1,12 +1,8 @@
 """scripts/quickstart, in a copy of the project that has no .venv yet."""
 
 import os
-import re
-import signal
 import socket
 import subprocess
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
@@ -14,12 +10,6 @@ from tests import harness
 from tests.compat import installs
 
 pytestmark = pytest.mark.timeout(600)
-
-
-def stop(pid):
-    with suppress(ProcessLookupError, FileNotFoundError):
-        os.kill(pid, signal.SIGTERM)
-        harness.eventually(lambda: not Path(f"/proc/{pid}/cmdline").read_bytes(), 60)
 
 
 @pytest.fixture(scope="module")
@@ -54,10 +44,7 @@ def quickstart(project, data_dir):
         )
 
     yield run
-    for pid_file in project.glob(".cache/*.pid"):
-        if pid := pid_file.read_text():
-            stop(int(pid))
-        pid_file.unlink()
+    installs.run(*harness.SANDLOT, "stop", f"--data-dir={data_dir}")
 
 
 def test_quickstart_runs_the_main_job_twice_on_one_server_and_says_how_to_use_it(
@@ -69,15 +56,15 @@ def test_quickstart_runs_the_main_job_twice_on_one_server_and_says_how_to_use_it
     for result in (first, second):
         assert result.returncode == 0, result.stderr
         assert installs.totals_in(result.stdout) == installs.TOTALS
-    assert f"serving at http://127.0.0.1:{port}" in first.stderr
-    assert second.stderr.startswith("==> A server is already running")
-    advice = first.stdout.partition("Sandlot is running")[2]
+        assert "Python 3." in result.stdout
+    assert (data_dir / "server.log").read_text().count(f"serving at http://127.0.0.1:{port}") == 1
+    advice = first.stdout.partition("Sandlot is running, and")[2]
     assert second.stdout.endswith(advice)
 
     commands = "\n".join(line for line in advice.splitlines() if line.startswith("  "))
-    assert installs.totals_in(installs.run("sh", "-ec", commands)) == installs.TOTALS
+    assert installs.totals_in(installs.run("bash", "-ec", commands)) == installs.TOTALS
 
-    stop(int(re.search(r"To stop it: kill (\d+)", advice)[1]))
+    installs.run("bash", "-ec", advice.partition("To stop it: ")[2])
     with socket.socket() as client, pytest.raises(ConnectionRefusedError):
         client.connect(("127.0.0.1", port))
     assert list((data_dir / "sandboxes").iterdir()) == []

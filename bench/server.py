@@ -1,43 +1,20 @@
-"""The measurements. Each takes its baseline in turn with its own samples, and yields rows."""
+"""The server, through E2B's SDK. Each section takes its baseline in turn with its own samples."""
 
 import asyncio
 import os
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
 from e2b import AsyncSandbox, Sandbox
 
 from bench.baselines import timed
+from bench.rows import Row, relative
 from sandlot.server.settings import Settings
 from tests.harness import eventually
 
 MIB, GIB = 1 << 20, 1 << 30
 POOL = Settings.model_fields["pool_size"].default
-
-
-@dataclass(frozen=True)
-class Row:
-    work: str
-    result: str
-    baseline: str
-    figure: float  # what the target is about
-    unit: str
-    target: float
-    at_least: bool = False
-
-    @property
-    def verdict(self):
-        over = self.target / self.figure if self.at_least else self.figure / self.target
-        return "met" if over <= 1 else "tie" if over <= 1.1 else "MISSED"
-
-
-def _relative(work, samples, name, baseline, target):
-    took, base = median(samples), median(baseline)
-    return Row(
-        work, f"{took * 1e3:.1f} ms", f"{name} = {base * 1e3:.1f} ms", took / base, name, target
-    )
 
 
 def _settle(server, machines):
@@ -66,18 +43,18 @@ def _creates(server, baselines, machines, rounds=30):
 def latency(serve, baselines):
     with serve() as server:
         samples, r = _creates(server, baselines, POOL)
-        yield _relative("Create and first command, warm pool", samples, "R", r, 0.4)
+        yield relative("Create and first command, warm pool", samples, "R", r, 0.4)
         with Sandbox.create(**server.options) as sandbox:
             _settle(server, POOL + 1)
             pairs = [(timed(sandbox.commands.run, "true"), baselines.s()) for _ in range(500)]
         samples, s = zip(*pairs, strict=True)
-        yield _relative("One command", samples, "S", s, 1.5)
+        yield relative("One command", samples, "S", s, 1.5)
 
 
 def cold(serve, baselines):
     with serve(pool_size=0) as server:
         samples, r = _creates(server, baselines, 0)
-        yield _relative("Create and first command, pool off", samples, "R", r, 2)
+        yield relative("Create and first command, pool off", samples, "R", r, 2)
 
 
 async def _many(server, count, at_once, **options):
@@ -110,7 +87,7 @@ def burst(serve, baselines):
             samples.append(seconds)
             runner.run(_kill(sandboxes))
             time.sleep(2)  # the kernel frees namespaces in the background
-    yield _relative("100 creates at once, each with a command", samples, "R", r, 90)
+    yield relative("100 creates at once, each with a command", samples, "R", r, 90)
 
 
 def _available_memory():
@@ -134,7 +111,7 @@ def idle(serve, baselines):
             _settle(server, POOL + count)
             full.append(_first_command(server))
         work = "1,000 idle sandboxes: create and first command"
-        yield _relative(work, full, "empty host", [empty], 1.5)
+        yield relative(work, full, "empty host", [empty], 1.5)
         runner.run(_kill(sandboxes))
 
 
@@ -173,6 +150,3 @@ def transfer(serve, baselines):
         result, baseline = f"{speed[way]:.0f} MiB/s", f"cp = {speed['cp']:.0f} MiB/s"
         yield Row(f"1 GiB {way}", result, baseline, speed[way] / speed["cp"], "cp", 0.25, True)
     yield Row("1 GiB each way: the server's growth", f"{growth:.1f} MiB", "", growth, "MiB", 64)
-
-
-SECTIONS = {section.__name__: section for section in (latency, cold, burst, idle, transfer)}
