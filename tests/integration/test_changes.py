@@ -111,6 +111,11 @@ CASES = {
     "rm file; mkfifo -m644 file; touch -d @1000 file": ["changed other /t/file"],
     "echo new >one/link": ["changed file /t/one/link", "changed file /t/two/link"],
     "echo new >one/link; rm -r one": ["deleted dir /t/one", "changed file /t/two/link"],
+    "echo new >one/link; ln one/link h; rm one/link": [
+        "added file /t/h",
+        "deleted file /t/one/link",
+        "changed file /t/two/link",
+    ],
     "rm one/link": ["deleted file /t/one/link"],
     "mkdir $'\\xff'; touch $'\\xff/\\xc3\\xa9' /dev/shm/x /dev/x": [
         "added dir /t/\ufffd",

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sandlot.server.errors import TooLarge
@@ -35,7 +35,7 @@ class Surveyor:
             _mounted_again(disk) as own,
             closing(os.open("upper", os.O_PATH, dir_fd=own)) as upper,
         ):
-            linked = self._linked(template) if _has_copied_a_file(own) else {}
+            linked = self._linked(template) if _has_copied_a_hard_link(own) else {}
             return _bounded(diff.changes(root, template, upper, linked, path), path)
 
     def _linked(self, template: int) -> dict[str, set[str]]:
@@ -56,10 +56,19 @@ def _mounted_again(disk: Path) -> Iterator[int]:
         yield mount
 
 
-def _has_copied_a_file(disk: int) -> bool:
-    """The overlay's index has an entry for each of the template's files that it has copied up."""
+def _has_copied_a_hard_link(disk: int) -> bool:
+    """Whether a file that was copied up may have a name that the upper folder lacks.
+
+    The overlay's index has a link to each copy. "U-1" says that the guest sees one name fewer than
+    the copy has, so that every name is accounted for.
+    """
     with Folder.at(disk, "work/index") as index:
-        return any(not entry.is_dir(follow_symlinks=False) for entry in index.entries())
+        for name in index.names():
+            path = f"/proc/self/fd/{disk}/work/index/{name}"
+            with suppress(OSError):  # a folder, or a file that has no names left
+                if os.getxattr(path, "trusted.overlay.nlink", follow_symlinks=False) != b"U-1":
+                    return True
+    return False
 
 
 def _bounded(changes: Iterable[FileChange], path: str) -> list[FileChange]:
