@@ -81,6 +81,10 @@ def setns(fd: int, kind: int) -> None:
     _call("setns", fd, kind)
 
 
+def syncfs(fd: int) -> None:
+    _call("syncfs", fd)
+
+
 def mount(
     source: str | None, target: Path, kind: str | None, flags: int = 0, options: str | None = None
 ) -> None:

@@ -8,10 +8,12 @@ from contextlib import ExitStack, suppress
 
 from sandlot.server.errors import WrongState
 from sandlot.server.model import MIB
+from sandlot.server.runtime import linux
 from sandlot.server.runtime.cgroups import Cgroup
 from sandlot.server.runtime.container import hardware
+from sandlot.server.runtime.descriptors import closing
 
-_RECLAIM_SECONDS = 3
+_RECLAIM_ATTEMPTS = 10
 _PINNING_PASSES = 10
 
 
@@ -28,12 +30,22 @@ def set_memory(cgroup: Cgroup, root: int, memory_mb: int) -> None:
         _shrink_shm(root, memory_mb)
         undo.callback(hardware.limit_shm, root, before // MIB)
         undo.callback(cgroup.limit_memory, before)
-        deadline = time.monotonic() + _RECLAIM_SECONDS
-        while not cgroup.lower_memory_limit(size):  # dirty cache must first reach the disk
-            if time.monotonic() > deadline or cgroup.held_memory() > size:
-                raise _in_use(cgroup, memory_mb)
-            time.sleep(0.05)
+        if not _lower_limit(cgroup, root, size):
+            raise _in_use(cgroup, memory_mb)
         undo.pop_all()
+
+
+def _lower_limit(cgroup: Cgroup, root: int, size: int) -> bool:
+    for _ in range(_RECLAIM_ATTEMPTS):
+        if cgroup.lower_memory_limit(size):
+            return True
+        if cgroup.held_memory() > size:
+            break
+        # Dirty cache cannot be dropped, and the kernel does not wait for a slow disk to take it.
+        with closing(os.open(".", os.O_DIRECTORY, dir_fd=root)) as disk:
+            linux.syncfs(disk)
+        time.sleep(0.05)
+    return False
 
 
 def _shrink_shm(root: int, memory_mb: int) -> None:
