@@ -62,6 +62,7 @@ def buf(server, sandbox):
         command += [f"-H{k}: {v}" for k, v in (own | (headers or {})).items() if v is not None]
         data = "".join(map(json.dumps, requests))
         done = subprocess.run(command, cwd=harness.REPO, input=data, capture_output=True, text=True)
+        assert not done.returncode or done.stderr.startswith("{"), done.stderr
         replies = json.loads("[" + done.stdout.replace("}\n{", "},{") + "]")
         return replies, json.loads(done.stderr) if done.returncode else None
 
