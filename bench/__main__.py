@@ -31,7 +31,7 @@ with (
     tempfile.TemporaryDirectory(dir=harness.CACHE, prefix="bench-") as work,
     closing(Baselines(Path(work, "baseline"))) as baselines,
 ):
-    serve = functools.partial(harness.running_server, Path(work, "data"))
+    serve = functools.partial(harness.running_server, Path(work, f"data-{os.getpid()}"))
     for name in chosen:
         for row in SECTIONS[name](serve, baselines):
             target = f"at {'least' if row.at_least else 'most'} {row.target:g} {row.unit}"

@@ -140,7 +140,9 @@ void op_watch_remove(struct conn *c, struct reader *r) {
     if (conn_refuse_bad(c, r) || conn_refuse_repeat(c)) return;
     struct watch *w = select_watch(c, id);
     if (!w) return;
-    discard(w);
+    /* Closing inotify takes the kernel several milliseconds, so the reply goes first. */
+    *w->id = '\0';
+    w->expires = 1;
     receipt_set(c, 1);
     loop_again(); /* for a poll that is waiting on it */
     conn_succeed(c);

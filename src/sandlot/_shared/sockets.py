@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from sandlot._shared.http import Broken, Stalled
 
-READ_SIZE = 256 << 10
+_FIRST_READ, _LARGEST_READ = 16 << 10, 1 << 20
 
 
 def broken(error: OSError) -> Broken:
@@ -19,6 +19,7 @@ class BaseSocket:
     def __init__(self, connected: socket.socket) -> None:
         self._socket = connected
         self._owner = os.getpid()
+        self._buffer = bytearray(_FIRST_READ)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
 
@@ -27,11 +28,18 @@ class BaseSocket:
             raise Broken("the connection belongs to the process that this one was forked from")
         return self._socket
 
-    def read_now(self) -> bytes | None:
+    def _received(self, size: int) -> memoryview:
+        """Good until the next read. A large buffer for each read would cost more than the read."""
+        data = memoryview(self._buffer)[:size]
+        if size == len(self._buffer) < _LARGEST_READ:
+            self._buffer = bytearray(4 * size)
+        return data
+
+    def read_now(self) -> memoryview | None:
         """Without waiting: None if nothing has arrived, and empty at the end."""
         try:
             self._own().setblocking(False)
-            return self._socket.recv(READ_SIZE)
+            return self._received(self._socket.recv_into(self._buffer))
         except BlockingIOError:
             return None
         except OSError as error:

@@ -7,7 +7,9 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 from sandlot._shared.http import Route, Unconnected
-from sandlot._shared.sockets import READ_SIZE, BaseSocket, broken
+from sandlot._shared.sockets import BaseSocket, broken
+
+_BULK = 16 << 10  # a fast transfer might never have to wait, and would starve other tasks
 
 sleep = asyncio.sleep
 run_blocking = asyncio.to_thread
@@ -60,17 +62,15 @@ class AsyncSocket(BaseSocket):
             raise
         return cls(connection)
 
-    async def read(self, timeout: float | None) -> bytes:
+    async def read(self, timeout: float | None) -> memoryview:
         try:
             async with asyncio.timeout(timeout):
-                data = await asyncio.get_running_loop().sock_recv(self._own(), READ_SIZE)
+                size = await asyncio.get_running_loop().sock_recv_into(self._own(), self._buffer)
         except OSError as error:
             raise broken(error) from error
-        if (
-            len(data) > 16 << 10
-        ):  # a fast stream might never have to wait, and so starve other tasks
+        if size >= _BULK:
             await asyncio.sleep(0)
-        return data
+        return self._received(size)
 
     async def write(self, data: bytes | memoryview, timeout: float | None) -> None:
         try:
@@ -78,5 +78,5 @@ class AsyncSocket(BaseSocket):
                 await asyncio.get_running_loop().sock_sendall(self._own(), data)
         except OSError as error:
             raise broken(error) from error
-        if len(data) > 16 << 10:
+        if len(data) >= _BULK:
             await asyncio.sleep(0)

@@ -50,7 +50,7 @@ class AsyncHttp1:
             self.reusable = in_step and self._keeps and self._parser.should_keep_alive()
             self.complete = True
 
-    def _feed(self, data: bytes) -> None:
+    def _feed(self, data: bytes | memoryview) -> None:
         if not data:
             if not self.status or self.headers.keys() & {"content-length", "transfer-encoding"}:
                 raise Broken("it hung up")
@@ -103,12 +103,15 @@ class AsyncHttp1:
         self, head: bytes, body: AsyncIterator[bytes], patience: Patience
     ) -> None:
         await self._write(head + b"\r\ntransfer-encoding: chunked\r\n\r\n", patience)
+        ending = b""  # of the chunk before, which is sent as it is to save a copy
         async for chunk in body:
             if self._answered():
                 return
             if chunk:
-                await self._write(b"".join((b"%x\r\n" % len(chunk), chunk, b"\r\n")), patience)
-        await self._write(b"0\r\n\r\n", patience)
+                await self._write(b"%s%x\r\n" % (ending, len(chunk)), patience)
+                await self._write(chunk, patience)
+                ending = b"\r\n"
+        await self._write(ending + b"0\r\n\r\n", patience)
         self._sent = True
 
     async def read(self, patience: Patience) -> bytes:

@@ -41,7 +41,7 @@ class AsyncHttp2:
         await self._flush(patience)
         if not (data := await self.stream.read(patience())):
             raise Broken("it hung up")
-        for event in self._h2.receive_data(data):
+        for event in self._h2.receive_data(bytes(data)):
             match event:
                 case events.ResponseReceived() | events.TrailersReceived():
                     self.headers.update((str(name), str(value)) for name, value in event.headers)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
 from sandlot._shared.http import Route, Unconnected
-from sandlot._shared.sockets import READ_SIZE, BaseSocket, broken
+from sandlot._shared.sockets import BaseSocket, broken
 
 T = TypeVar("T")
 
@@ -36,10 +36,10 @@ class Socket(BaseSocket):
         except OSError as error:
             raise Unconnected(str(broken(error))) from error
 
-    def read(self, timeout: float | None) -> bytes:
+    def read(self, timeout: float | None) -> memoryview:
         try:
             self._own().settimeout(timeout)
-            return self._socket.recv(READ_SIZE)
+            return self._received(self._socket.recv_into(self._buffer))
         except OSError as error:
             raise broken(error) from error
 

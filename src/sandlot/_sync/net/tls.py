@@ -51,7 +51,7 @@ class Tls:
             raise Refused(f"the TLS handshake failed: {error.reason}", hint) from error
         return True
 
-    def _take(self, data: bytes) -> None:
+    def _take(self, data: bytes | memoryview) -> None:
         if data:
             self._incoming.write(data)
         else:
