@@ -83,7 +83,7 @@ def test_env_prefers_a_named_data_folder_to_a_remote_server(server):
 
 
 def test_env_needs_the_key_of_a_remote_server():
-    assert "SANDLOT_API_KEY is not" in complaint(cli("env", SANDLOT_URL="https://box.invalid"))
+    assert "Set SANDLOT_API_KEY" in complaint(cli("env", SANDLOT_URL="https://box.invalid"))
 
 
 @pytest.mark.parametrize("url", ["box.invalid:8700", "http://", "http://[::1", "http://box:port"])
@@ -92,7 +92,7 @@ def test_env_refuses_what_is_not_a_url(url):
 
 
 def test_env_says_how_to_start_a_server_when_there_is_none(tmp_path):
-    assert "sudo sandlot serve" in complaint(cli("env", f"--data-dir={tmp_path}"))
+    assert "sudo sandlot start" in complaint(cli("env", f"--data-dir={tmp_path}"))
 
 
 @pytest.mark.parametrize("content", [b"", b"\xff\xfe"])

@@ -1,40 +1,49 @@
 """The `sandlot` command."""
 
+import gc
+import os
 import sys
-from typing import Annotated
+from contextlib import suppress
+from functools import partial
 
-import typer
-
-from sandlot import __version__
-from sandlot._local import SetupError
-from sandlot.cli import env, server
-
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(server.serve)
-app.command()(env.env)
-app.command()(server.doctor)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"sandlot {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", help="Print the version.", callback=_print_version, is_eager=True
-        ),
-    ] = False,
-) -> None:
-    """Isolated Linux sandboxes for AI agents, on hardware you own."""
+_SERVER_COMMANDS = (["serve"], ["doctor"])
+_PASSING_ON_A_STATUS = (["run"], ["shell"], ["sandbox", "exec"], ["sandbox", "connect"])
 
 
 def main() -> None:
+    # Imports are most of a short command's time, and what they make is never garbage.
+    gc.disable()
+    from sandlot.cli import signals, stdio
+
+    stdio.prepare()
+    arguments = sys.argv[1:]
+    if arguments[:1] in _SERVER_COMMANDS:
+        sys.exit(_invoke(arguments))
     try:
-        app(prog_name="sandlot")
-    except SetupError as error:
-        sys.exit(f"sandlot: {error}\n{error.hint}".rstrip())
+        signals.interrupt_on_ending()
+        status = _invoke(arguments)
+    except signals.Interrupted as interruption:
+        status = 128 + interruption.number
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    # Tearing the interpreter down would take 40 ms, and a thread may be blocked on stdin.
+    os._exit(status)
+
+
+def _invoke(arguments: list[str]) -> int:
+    from sandlot.cli import errors, shortcut
+
+    try:
+        if not (command := shortcut.recognise(arguments)):
+            from sandlot.cli import app
+
+            command = partial(app.invoke, app.build(arguments), arguments)
+        gc.freeze()
+        gc.enable()
+        return command()
+    except Exception as error:
+        if arguments[:1] in _SERVER_COMMANDS and not errors.is_expected(error):
+            raise  # the server's log needs the traceback
+        passes_on = any(arguments[: len(each)] == each for each in _PASSING_ON_A_STATUS)
+        return errors.report(error, errors.OWN_FAILURE if passes_on else None)

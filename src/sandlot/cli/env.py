@@ -12,6 +12,8 @@ from sandlot import _login
 from sandlot._local import Endpoint, data_folder, local_endpoint
 from sandlot._shared import discovery
 
+app = typer.Typer()
+
 
 def _endpoint(data_dir: Path | None) -> Endpoint:
     """A local server that is not running is named as it last was."""
@@ -20,6 +22,7 @@ def _endpoint(data_dir: Path | None) -> Endpoint:
     return local_endpoint(data_dir or data_folder())
 
 
+@app.command()
 def env(
     data_dir: Annotated[
         Path | None, typer.Option(help="Use the local server that has this data folder.")

@@ -1,32 +1,22 @@
 """`sandlot serve` and `sandlot doctor`. The server is imported late: it only installs on Linux."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sandlot._local import DEFAULT_CONFIG, DEFAULT_DATA_DIR, SetupError
+from sandlot._local import DEFAULT_CONFIG
+from sandlot.cli.errors import require_linux
+from sandlot.cli.options import DataDir
 
-DataDir = Annotated[
-    Path | None,
-    typer.Option(
-        help="Where templates and sandboxes are kept.", show_default=str(DEFAULT_DATA_DIR)
-    ),
-]
+app = typer.Typer()
+
 Config = Annotated[
     Path | None, typer.Option(help="A TOML file of settings.", show_default=str(DEFAULT_CONFIG))
 ]
 
 
-def _require_linux() -> None:
-    if not sys.platform.startswith("linux"):
-        raise SetupError(
-            "the server runs only on Linux",
-            "Run it in a Linux VM or on another machine, and set SANDLOT_URL and SANDLOT_API_KEY.",
-        )
-
-
+@app.command()
 def serve(
     host: Annotated[
         str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")
@@ -42,15 +32,16 @@ def serve(
     config: Config = None,
 ) -> None:
     """Run the server in the foreground. Sandboxes keep running when it stops."""
-    _require_linux()
+    require_linux()
     from sandlot.server import main, settings
 
     main.serve(settings.load(config, host=host, port=port, grpc_port=grpc_port, data_dir=data_dir))
 
 
+@app.command()
 def doctor(data_dir: DataDir = None, config: Config = None) -> None:
     """Try each host feature that the server needs, and print the fix for what is missing."""
-    _require_linux()
+    require_linux()
     from rich.console import Console
     from rich.text import Text
 

@@ -1,0 +1,59 @@
+"""What `run`, `shell`, `exec` and `connect` do once their options have been read."""
+
+import posixpath
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+from sandlot.cli import lease, session, variables
+from sandlot.cli.errors import Failure
+from sandlot.cli.session import Job
+
+
+class JobOptions(TypedDict, total=False):
+    env: list[str] | None
+    env_file: list[Path] | None
+    user: str | None
+    cwd: str | None
+    timeout: float | None
+    tty: bool | None
+    no_stdin: bool
+
+
+def _job(command: list[str] | None, options: JobOptions) -> Job:
+    return Job(
+        argv=command,
+        envs=variables.gather(options.get("env"), options.get("env_file")),
+        user=options.get("user"),
+        cwd=options.get("cwd"),
+        timeout=options.get("timeout"),
+        tty=options.get("tty"),
+        stdin=not options.get("no_stdin"),
+    )
+
+
+def in_existing(command: list[str] | None, sandbox_id: str, **options: Unpack[JobOptions]) -> int:
+    job = _job(command, options)
+    with lease.attached(sandbox_id) as sandbox:
+        return session.attend(sandbox, job)
+
+
+def in_throwaway(
+    command: list[str] | None,
+    template: str | None = None,
+    copy: Path | None = None,
+    ignore: list[str] | None = None,
+    cpus: int | None = None,
+    memory: int | None = None,
+    **options: Unpack[JobOptions],
+) -> int:
+    if ignore and copy is None:
+        raise Failure("--ignore applies only to --copy")
+    job = _job(command, options)
+    with lease.throwaway(template, cpus, memory) as sandbox:
+        if copy is not None:
+            from sandlot.cli import transfer
+
+            folder, cwd = f"~/{copy.resolve().name or 'root'}", job.cwd or ""
+            transfer.upload_folder(sandbox, copy, folder, ignore or (), job.user)
+            job = job._replace(cwd=cwd if cwd.startswith("~") else posixpath.join(folder, cwd))
+        return session.attend(sandbox, job)

@@ -1,0 +1,84 @@
+"""Sandboxes that last as long as this process needs them, and little longer if it is killed."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from sandlot import Sandbox, SandlotException
+from sandlot.cli import errors, signals, stdio
+
+THROWAWAY_SECONDS = 60
+ATTACHED_SECONDS = 20
+_FIRST_RENEWAL_SECONDS = 1
+_RENEWALS_PER_LEASE = 6
+_CLEANUP_SECONDS = 10
+_LATE_CREATE_SECONDS = 3
+
+
+@contextmanager
+def _renewed(sandbox: Sandbox, seconds: int) -> Iterator[None]:
+    over = threading.Event()
+
+    def renew() -> None:
+        pause: float = _FIRST_RENEWAL_SECONDS
+        while not over.wait(pause):
+            pause = seconds / _RENEWALS_PER_LEASE
+            with suppress(SandlotException):  # a lasting failure is the command's to report
+                sandbox.connect(seconds, request_timeout=seconds / 2)  # which never shortens
+
+    threading.Thread(target=renew, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+
+
+def borrow(sandbox_id: str) -> Sandbox:
+    """Leaves its lifetime as it is."""
+    return Sandbox.connect(sandbox_id, timeout=0)
+
+
+@contextmanager
+def attached(sandbox_id: str) -> Iterator[Sandbox]:
+    """Leaves its lifetime as it is, unless that is about to end."""
+    sandbox = borrow(sandbox_id)
+    with _renewed(sandbox, ATTACHED_SECONDS):
+        yield sandbox
+
+
+@contextmanager
+def throwaway(template: str | None, cpus: int | None, memory_mb: int | None) -> Iterator[Sandbox]:
+    outcome: list[Sandbox | Exception] = []
+    settled = threading.Event()
+
+    def create() -> None:
+        try:
+            outcome.append(
+                Sandbox.create(template, THROWAWAY_SECONDS, cpu_count=cpus, memory_mb=memory_mb)
+            )
+        except Exception as error:
+            outcome.append(error)
+        settled.set()
+
+    try:
+        # On this thread, a signal could abandon the reply that names the sandbox.
+        threading.Thread(target=create, daemon=True).start()
+        settled.wait()
+        if isinstance(sandbox := outcome[0], Exception):
+            raise sandbox
+        with _renewed(sandbox, THROWAWAY_SECONDS):
+            yield sandbox
+    finally:
+        with signals.handled(signals.ENDING, lambda _: None):
+            if settled.wait(_LATE_CREATE_SECONDS) and not isinstance(outcome[0], Exception):
+                _remove(outcome[0])
+
+
+def _remove(sandbox: Sandbox) -> None:
+    try:
+        sandbox.kill(request_timeout=_CLEANUP_SECONDS)
+    except SandlotException as error:
+        stdio.warn(
+            f"sandbox {sandbox.sandbox_id} was not removed: {errors.explain(error)[0]}",
+            f"It ends by itself within {THROWAWAY_SECONDS} s.",
+        )

@@ -1,0 +1,105 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sandlot._local import DEFAULT_DATA_DIR
+from sandlot.cli import completion, quantities
+
+
+def _parser(parse: Callable[[str], float]) -> Callable[[str], float]:
+    def explaining(text: str) -> float:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return explaining
+
+
+seconds = _parser(quantities.seconds)
+mebibytes = _parser(quantities.mebibytes)
+
+
+def labels(pairs: Iterable[str] | None) -> dict[str, str]:
+    found = {}
+    for pair in pairs or ():
+        key, equals, found[key] = pair.partition("=")
+        if not (key and equals):
+            raise typer.BadParameter(
+                f"write it as KEY=VALUE, not {pair!r}", param_hint="--metadata"
+            )
+    return found
+
+
+SandboxId = Annotated[
+    str, typer.Argument(metavar="ID", help="The sandbox.", autocompletion=completion.sandbox_ids)
+]
+Command = Annotated[
+    list[str],
+    typer.Argument(metavar="COMMAND", help="A program and its arguments. No shell reads them."),
+]
+Template = Annotated[
+    str | None, typer.Option("--template", "-t", help="What to start from.", show_default="base")
+]
+Cpus = Annotated[int | None, typer.Option(metavar="N", help="How many CPUs.")]
+Memory = Annotated[
+    int | None,
+    typer.Option(parser=mebibytes, metavar="SIZE", help="How much memory: 512M, 2G."),
+]
+Env = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--env", "-e", metavar="NAME[=VALUE]", help="Set a variable, or pass one on from here."
+    ),
+]
+EnvFile = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", readable=False, help="Set the variables in a .env file."),
+]
+User = Annotated[
+    str | None,
+    typer.Option("--user", "-u", help="Whom to act as.", show_default="the template's user"),
+]
+Cwd = Annotated[
+    str | None,
+    typer.Option(
+        "--cwd", "-w", metavar="PATH", help="The working directory.", show_default="the home folder"
+    ),
+]
+Timeout = Annotated[
+    float | None,
+    typer.Option(
+        parser=seconds,
+        metavar="TIME",
+        help="Kill the command after this long: 90s, 5m, 2h.",
+        show_default="no limit",
+    ),
+]
+Tty = Annotated[
+    bool | None,
+    typer.Option(
+        "--tty/--no-tty",
+        help="Give the command a terminal.",
+        show_default="if stdin and stdout are terminals",
+    ),
+]
+NoStdin = Annotated[
+    bool, typer.Option("--no-stdin", "-n", help="Leave stdin unread, as in a `while read` loop.")
+]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATTERN", help="Leave this out of a folder, as in .gitignore."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DataDir = Annotated[
+    Path | None,
+    typer.Option(
+        help="Where templates and sandboxes are kept.",
+        show_default=str(DEFAULT_DATA_DIR),
+        readable=False,
+    ),
+]
