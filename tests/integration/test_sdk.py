@@ -156,6 +156,7 @@ def test_bad_arguments_are_refused_by_name(sandbox):
         lambda: Sandbox.create(idempotency_key="a\nb"),
         lambda: Sandbox.create(metadata={"a": object()}),
         lambda: Sandbox.create(lifecycle={"on_timeout": "nap"}),
+        lambda: Sandbox.create(lifecycle={"on_timeout": {"action": "kill", "keep_memory": True}}),
     ]
     for call in calls:
         with pytest.raises(sandlot.InvalidArgumentException) as caught:

@@ -31,6 +31,8 @@ def lifecycle_fields(lifecycle: SandboxLifecycle) -> dict[str, object]:
         raise InvalidArgumentException(
             'a lifecycle has on_timeout ("pause" or "kill"), auto_resume and paused_retention'
         )
+    if action == "kill" and not isinstance(on_timeout, str) and len(on_timeout) > 1:
+        raise InvalidArgumentException('only the action "pause" takes further options')
     return {
         "autoPause": action == "pause" or None,
         "autoResume": {"enabled": True} if lifecycle.get("auto_resume") else None,
