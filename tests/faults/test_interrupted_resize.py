@@ -1,6 +1,5 @@
 """Wherever a resize is cut short, the next server makes the row's size true."""
 
-import os
 import random
 import sqlite3
 import time
@@ -8,12 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import httpx
-import pytest
 from e2b import Sandbox
 
 from tests.integration.sizes import HOLD, assert_size, hold, resize
-
-pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 
 
 def test_a_size_survives_a_restart_and_the_row_wins(start_server):

@@ -10,7 +10,6 @@ from e2b import CommandExitException, Sandbox
 from tests.integration.sizes import HOLD, MIB, assert_size, hold, resize
 
 HOST_MB = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB
-pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 
 THREADS = """
 import threading, time
