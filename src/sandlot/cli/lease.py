@@ -12,6 +12,7 @@ ATTACHED_SECONDS = 20
 _FIRST_RENEWAL_SECONDS = 1
 _RENEWALS_PER_LEASE = 6
 _CLEANUP_SECONDS = 10
+_HEAD_START_SECONDS = 0.003
 _LATE_CREATE_SECONDS = 3
 
 
@@ -75,10 +76,23 @@ def throwaway(template: str | None, cpus: int | None, memory_mb: int | None) -> 
 
 
 def _remove(sandbox: Sandbox) -> None:
-    try:
-        sandbox.kill(request_timeout=_CLEANUP_SECONDS)
-    except SandlotException as error:
-        stdio.warn(
-            f"sandbox {sandbox.sandbox_id} was not removed: {errors.explain(error)[0]}",
-            f"It ends by itself within {THROWAWAY_SECONDS} s.",
-        )
+    """Returns once it has ended. The server then takes 40 ms to clear it away, unwatched."""
+    answered = threading.Event()
+
+    def kill() -> None:
+        try:
+            sandbox.kill(request_timeout=_CLEANUP_SECONDS)
+        except SandlotException as error:
+            stdio.warn(
+                f"sandbox {sandbox.sandbox_id} was not removed: {errors.explain(error)[0]}",
+                f"It ends by itself within {THROWAWAY_SECONDS} s.",
+            )
+        finally:
+            answered.set()
+
+    threading.Thread(target=kill, daemon=True).start()
+    if not answered.wait(_HEAD_START_SECONDS):
+        with suppress(SandlotException):
+            if not sandbox.is_running(request_timeout=1):
+                return
+        answered.wait()
