@@ -14,6 +14,7 @@
 #define LOG_BUDGET_CROWDED (256u << 10) /* for each log, while together they exceed ALL_LOGS */
 #define ALL_LOGS (32u << 20)
 #define ENDED_LOGS (16u << 20)
+#define UNCONFIRMED (64u << 10) /* a client confirms the end of any output that is larger */
 #define ENDED_COMMANDS 1024
 #define PTY_BACKLOG (1u << 20) /* more than the kernel ever buffers for a terminal */
 
@@ -166,6 +167,7 @@ static void tend_running(struct command *c, bool held) {
 
 static void forget(struct command *c) {
     log_trim(&c->log, 0, UINT64_MAX);
+    for (struct feeding *f; (f = c->feedings); free(f)) c->feedings = f->next;
     free(c->id);
     free(c->tag);
     free(c);
@@ -190,7 +192,8 @@ void commands_turn(void) {
             }
             size_t *cost = !seen ? &unseen_cost : held ? &held_cost : &seen_cost;
             *cost += c->log.cost;
-            if (*cost > (cost == &seen_cost ? LOG_BUDGET : ENDED_LOGS) && !c->listeners)
+            bool awaited = held && (!seen || c->log.end - c->confirmed > UNCONFIRMED);
+            if (*cost > (cost == &seen_cost ? LOG_BUDGET : ENDED_LOGS) && !c->listeners && !awaited)
                 log_trim(&c->log, 0, UINT64_MAX);
             loop_want(c->child.output[0], POLLIN, read_stdout, c);
             loop_want(c->child.output[1], POLLIN, read_stderr, c);

@@ -14,6 +14,12 @@ struct listener {
     bool resumable, released;
 };
 
+/* A call that has written only part of its input. It may wait for any length of time. */
+struct feeding {
+    struct feeding *next;
+    uint64_t key, written;
+};
+
 struct command {
     struct command *next;
     char *id, *tag;
@@ -32,6 +38,7 @@ struct command {
     struct listener *listeners;
     unsigned holders; /* operations that point here */
     bool input_blocked;
+    struct feeding *feedings;
 
     bool ended;
     int status;

@@ -1,6 +1,7 @@
 /* Operations on running commands: list, signal, feed and resize them. */
 #include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "command.h"
@@ -72,15 +73,29 @@ void op_signal(struct conn *c, struct reader *r) {
         conn_succeed(c);
 }
 
+static struct feeding **find_feeding(struct command *command, uint64_t key) {
+    struct feeding **link = &command->feedings;
+    while (*link && (*link)->key != key) link = &(*link)->next;
+    return link;
+}
+
 static bool take_input(struct conn *c, enum frame type, struct reader *r) {
     struct hold *h = c->state;
+    r->bad |= type != FRAME_DATA && type != FRAME_END;
+    if (conn_refuse_bad(c, r) || conn_refuse_repeat(c)) return true;
+    struct feeding **link = find_feeding(h->command, c->key), *shared = *link;
     if (type == FRAME_END) {
+        if (shared) *link = shared->next;
+        free(shared);
+        receipt_set(c, 1);
         conn_succeed(c);
         return true;
     }
-    r->bad |= type != FRAME_DATA;
-    if (conn_refuse_bad(c, r)) return true;
-    if (receipt_of(c) > h->written) h->written = receipt_of(c); /* by another try of this call */
+    if (c->key && !shared) {
+        shared = *link = xcalloc(1, sizeof *shared);
+        shared->key = c->key;
+    }
+    if (shared) h->written = shared->written; /* another try of this call may have got further */
     while (h->written < h->before + r->left) {
         size_t done = (size_t)(h->written - h->before);
         ssize_t size = write(h->command->child.input, r->at + done, r->left - done);
@@ -95,7 +110,7 @@ static bool take_input(struct conn *c, enum frame type, struct reader *r) {
             return true;
         }
         h->written += (size_t)size;
-        receipt_set(c, h->written);
+        if (shared) shared->written = h->written;
     }
     h->before += r->left;
     return true;
@@ -103,9 +118,14 @@ static bool take_input(struct conn *c, enum frame type, struct reader *r) {
 
 /* Fails the operation and returns NULL unless the command takes this kind of input. */
 static struct command *select_taking(struct conn *c, struct reader *r, enum input kind) {
+    struct command *command = select_command(c, r);
+    if (!command) return NULL;
     /* The first try's input may be what ended the command. */
-    struct command *command = (receipt_of(c) ? select_command : select_running)(c, r);
-    if (!command || command->input == kind) return command;
+    if (command->ended && !*find_feeding(command, c->key)) {
+        conn_fail(c, ESRCH, "select");
+        return NULL;
+    }
+    if (command->input == kind) return command;
     conn_fail(c, EINVAL, command->input == INPUT_PTY ? "is-pty" : kind == INPUT_PTY ? "no-pty" : "no-stdin");
     return NULL;
 }
@@ -113,6 +133,7 @@ static struct command *select_taking(struct conn *c, struct reader *r, enum inpu
 void op_input(struct conn *c, struct reader *r) {
     static const struct operation feeding = {.frame = take_input, .release = let_go};
     enum input kind = get_u8(r);
+    if (conn_refuse_repeat(c)) return;
     struct command *command = select_taking(c, r, kind);
     if (command) hold(c, &feeding, command);
 }

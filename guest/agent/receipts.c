@@ -2,30 +2,25 @@
 
 #include <errno.h>
 
-#define RECEIPTS 8192u
+/* Keys are random, so each falls into one of the sets, which forgets its oldest. */
+#define SETS 1024u
+#define WAYS 64u
 
 static struct receipt {
-    uint64_t key, progress;
-} receipts[RECEIPTS];
-static size_t made;
-
-static struct receipt *find(uint64_t key) {
-    for (size_t age = 1; key && age <= made && age <= RECEIPTS; age++) {
-        struct receipt *receipt = &receipts[(made - age) % RECEIPTS];
-        if (receipt->key == key) return receipt;
-    }
-    return NULL;
-}
+    uint64_t key, value;
+} receipts[SETS][WAYS];
+static uint8_t next_way[SETS];
 
 uint64_t receipt_of(const struct conn *c) {
-    struct receipt *receipt = find(c->key);
-    return receipt ? receipt->progress : 0;
+    const struct receipt *set = receipts[c->key % SETS];
+    for (size_t way = 0; c->key && way < WAYS; way++)
+        if (set[way].key == c->key) return set[way].value;
+    return 0;
 }
 
-void receipt_set(const struct conn *c, uint64_t progress) {
-    if (!c->key) return;
-    struct receipt *receipt = find(c->key);
-    *(receipt ? receipt : &receipts[made++ % RECEIPTS]) = (struct receipt){c->key, progress};
+void receipt_set(const struct conn *c, uint64_t value) {
+    size_t set = c->key % SETS;
+    if (c->key) receipts[set][next_way[set]++ % WAYS] = (struct receipt){c->key, value};
 }
 
 bool conn_refuse_repeat(struct conn *c) {

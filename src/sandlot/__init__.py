@@ -49,7 +49,8 @@ _MODULES = {
     "_sync.sandbox": "Sandbox",
     "exceptions": """
         AuthenticationException CommandExitException ConfigurationException FileNotFoundException
-        GitAuthException GitUpstreamException InvalidArgumentException NotEnoughSpaceException
+        GitAuthException GitUpstreamException
+        GuestUnresponsiveException InvalidArgumentException NotEnoughSpaceException
         NotFoundException RateLimitException SandboxException SandboxNotFoundException
         SandboxNotRunningException SandboxUnreachableException SandlotException
         ServiceBusyException TemplateException TemplateNotFoundException TimeoutException

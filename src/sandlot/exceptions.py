@@ -127,6 +127,12 @@ class TemplateNotFoundException(TemplateException):
     hint = "Check the template's name. The default is `base`."
 
 
+class GuestUnresponsiveException(SandboxException):
+    """E2B raises this when it cannot pause a sandbox. It is here for programs that catch it."""
+
+    code = "sandbox_snapshot_guest_agent_unresponsive"
+
+
 class GitUpstreamException(SandboxException):
     code = "git_upstream"
     hint = "Name the `remote` and `branch`, or push once with `set_upstream=True`."

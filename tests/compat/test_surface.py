@@ -18,7 +18,7 @@ import sandlot
 # For features that docs/compatibility.md lists as refused, and E2B's generated REST client.
 ABSENT = re.compile(
     "Templ|Build|Volume|Secret|Snapshot|Network|Egress|Iam|Mcp|OnTimeout|OnResume|LogEntry|ReadyCmd"
-    "|wait_for_|build_logger|CopyItem|Dockerfile|ALL_TRAFFIC|FileUpload|GuestUnresponsive"
+    "|wait_for_|build_logger|CopyItem|Dockerfile|ALL_TRAFFIC|FileUpload"
     "|^ApiClient$|^client$"
 )
 ABSENT_MEMBERS = re.compile("pause|fork|snapshot|network|mcp|^from_dict$")

@@ -6,7 +6,7 @@ from sandlot import RetryPolicy
 from tests.faults.proxy import FaultyProxy
 from tests.integration.flavours import SandlotAsync, SandlotSync
 
-QUICK = RetryPolicy(backoff=0.005, max_backoff=0.05, stall_timeout=1)
+QUICK = RetryPolicy(backoff=0.005, max_backoff=0.05, stall_timeout=1.5)
 
 
 @pytest.fixture(params=[SandlotSync, SandlotAsync], ids=["sync", "async"])

@@ -237,3 +237,30 @@ def test_a_wrong_address_fails_after_two_retries(create_ours, caplog):
         with pytest.raises(sandlot.SandboxUnreachableException, match=url):
             create_ours(api_url=url, logger=logging.getLogger("test"))
     assert len(caplog.records) == 2
+
+
+def test_a_stream_that_reconnects_but_never_advances_gives_up(proxy, box):
+    handle = box.commands.run("read; head -c 1M /dev/zero", background=True, stdin=True)
+    handle.disconnect()
+    handle.send_stdin("\n")
+    proxy.otherwise = lambda: Fault("reset", at=2000)
+    with pytest.raises(sandlot.SandboxUnreachableException):
+        box.commands.connect(handle.pid).wait()
+
+
+def test_events_outlast_a_poll_that_fails(server, proxy):
+    with Sandbox.create(api_url=proxy.url, retries=0) as sandbox:
+        watch = sandbox.files.watch_dir(".")
+        sandbox.files.make_dir("a")
+        proxy.faults.append(Fault("reset"))
+        with pytest.raises(sandlot.SandboxUnreachableException):
+            watch.get_new_events()
+        assert [event.name for event in watch.get_new_events()] == ["a"]
+
+
+def test_input_that_blocks_through_several_tries_arrives_once(proxy, box):
+    counter = box.commands.run("sleep 2.5; wc -c", background=True, stdin=True)
+    counter.send_stdin(bytes(500_000))
+    counter.close_stdin()
+    assert counter.wait().stdout == "500000\n"
+    assert sum(b"/SendInput" in request for request in proxy.requests) > 1

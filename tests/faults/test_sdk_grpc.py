@@ -106,3 +106,12 @@ def test_a_command_goes_on_by_connect_when_grpc_is_cut_off(create, grpc_proxy, c
     assert result.stdout == "".join(f"{n}\n" for n in range(1, lines + 1))
     assert box.files.read("log") == "ran\n"
     assert protocols(caplog) == {"gRPC", "POST"}
+
+
+def test_another_server_on_that_port_is_not_used(server, start_server, host, create, caplog):
+    other = start_server(grpc_port=0)
+    port = other.api.post("/v2/sandboxes", json={"templateID": "base"}).json()["grpcPort"]
+    with closing(FaultyProxy(port, (host, server.grpc_port))) as stranger:
+        assert create().sh("echo hi") == "hi\n"
+        assert stranger.requests
+    assert protocols(caplog) == {"POST"}

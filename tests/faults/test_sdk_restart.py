@@ -4,9 +4,11 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
+from sandlot import Sandbox
 from tests.harness import eventually
 
 
@@ -50,3 +52,15 @@ def test_a_restart_during_run_loses_and_repeats_nothing(start_server, create_our
         ("create", "done"),
     ]
     watch.stop()
+
+
+def test_commands_that_end_while_the_server_is_down_keep_all_their_output(start_server):
+    server = start_server()
+    sandbox = Sandbox.create(**server.options)
+    script = "until [ -s go ]; do sleep 0.05; done; head -c 3M /dev/zero"
+    handles = [sandbox.commands.run(script, background=True) for _ in range(8)]
+    sandbox.commands.run("touch go")
+    server.crash()
+    Path(f"/proc/{server.agent_pid(sandbox.sandbox_id)}/root/home/user/go").write_text("now")
+    server.start()
+    assert [len(each.wait().stdout) for each in handles] == [3 << 20] * 8

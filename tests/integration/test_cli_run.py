@@ -8,7 +8,7 @@ from subprocess import PIPE
 import pytest
 
 from tests import harness
-from tests.integration.test_cli_support import complaint, output, sandlot, started, with_setup
+from tests.integration.cli_support import complaint, output, sandlot, started, with_setup
 
 SHORT_LEASE = with_setup("from sandlot.cli import lease; lease.THROWAWAY_SECONDS = 2")
 

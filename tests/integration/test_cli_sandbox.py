@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 
 from tests import harness
-from tests.integration.test_cli_support import complaint, output, sandlot, started, with_setup
+from tests.integration.cli_support import complaint, output, sandlot, started, with_setup
 
 HOSTILE = "\x1b]0;x\x07\u202e[red]:smile:\nforged"
 SPELLED_OUT = r"\x1b]0;x\x07\u202e[red]:smile:\nforged"

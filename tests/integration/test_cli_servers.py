@@ -12,7 +12,7 @@ import pytest
 
 from sandlot._local import LOCK_FILE, lock_holder
 from tests import harness
-from tests.integration.test_cli_support import complaint, in_terminal, output, sandlot, with_setup
+from tests.integration.cli_support import complaint, in_terminal, output, sandlot, with_setup
 
 
 @pytest.fixture

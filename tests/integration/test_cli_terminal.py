@@ -6,7 +6,7 @@ from subprocess import PIPE
 import pytest
 
 from tests import harness
-from tests.integration.test_cli_support import in_terminal, output, with_setup
+from tests.integration.cli_support import in_terminal, output, with_setup
 
 PROMPT = "$ "
 

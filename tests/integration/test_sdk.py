@@ -1,9 +1,12 @@
 """What our SDK has beyond E2B's."""
 
 import asyncio
+import copy
 import gc
 import pickle
 import signal
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -148,6 +151,8 @@ def test_bad_arguments_are_refused_by_name(sandbox):
         lambda: files.read("f", format="json"),
         lambda: files.write("f", 5),
         lambda: files.write("f", [5]),
+        lambda: files.write("f", {"a": 1}),
+        lambda: commands.run("true", envs=["A=1"]),
         lambda: files.write("f", "", metadata={"a": "b\r\nx-access-token: c"}),
         lambda: sandbox.get_info(headers={"a\r\nb": "c"}),
         lambda: sandbox.get_info(retries=-1),
@@ -242,3 +247,35 @@ async def test_a_watch_ends_at_its_timeout_and_when_a_handler_stops_it(server):
         watch = await sandbox.files.watch_dir(".", once, exits.put)
         await sandbox.commands.run("mkdir a b")
         assert (await exits.get(), seen) == (None, ["a"])
+
+
+async def test_a_command_is_not_held_up_by_a_cancelled_run_or_a_program_that_has_ended(sandbox):
+    script = "until [ -e go ]; do sleep 0.05; done; head -c 20M /dev/zero; touch done-$$"
+    shared = await AsyncSandbox.connect(sandbox.sandbox_id)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(shared.commands.run(script), 0.3)
+    program = "import sys, sandlot; sandbox = sandlot.Sandbox.connect(sys.argv[1]); "
+    program += "kept = sandbox.commands.run(sys.argv[2], background=True)"
+    await asyncio.to_thread(
+        subprocess.check_call, [sys.executable, "-c", program, sandbox.sandbox_id, script]
+    )
+    sandbox.files.write("go", "")
+    eventually(lambda: sum(each.name.startswith("done") for each in sandbox.files.list(".")) == 2)
+
+
+def test_a_subclass_is_initialised_and_a_sandbox_can_be_copied(server):
+    class Counting(Sandbox):
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.count = 7
+
+    with Counting.create() as sandbox:
+        assert Counting.connect(sandbox.sandbox_id).count == copy.copy(sandbox).count == 7
+    with pytest.raises(TypeError, match=r"use Sandbox\.create"):
+        Sandbox(timeout=5)
+
+
+def test_a_sandboxes_key_does_not_follow_a_call_to_another_server(sandbox, monkeypatch):
+    monkeypatch.delenv("SANDLOT_API_KEY")
+    with pytest.raises(sandlot.ConfigurationException, match="no API key"):
+        sandbox.get_info(api_url="http://127.0.0.1:1")

@@ -79,7 +79,8 @@ async def test_a_call_cancelled_at_any_point_spoils_no_other(sandbox):
     assert asyncio.all_tasks() == {asyncio.current_task()}
 
 
-def test_disconnect_wakes_a_thread_that_is_waiting(sandbox):
+@pytest.mark.parametrize("attempt", range(4))  # it is a race with the next connection's number
+def test_disconnect_wakes_a_thread_that_is_waiting(sandbox, attempt):
     handle = sandbox.commands.run("echo up; sleep 100", background=True)
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(handle.wait)

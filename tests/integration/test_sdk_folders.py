@@ -130,3 +130,11 @@ def test_a_sandbox_whose_tar_lies_writes_nothing_outside(ours, tmp_path):
         ours.files.download_dir(".", tmp_path / "out")
     assert caught.value.code == "bad_archive"
     assert list(snapshot(tmp_path)) == ["out"]
+
+
+def test_megabytes_of_complaints_do_not_stall_an_upload(ours, tmp_path):
+    folder = "/".join(["d" * 250] * 12)
+    source = make(tmp_path, *(f"{folder}/{n}" for n in range(1500)))
+    with pytest.raises(sandlot.SandboxException, match="Cannot") as caught:
+        ours.files.upload_dir(source, "/etc", request_timeout=10)
+    assert caught.value.code == "transfer_failed"

@@ -81,10 +81,12 @@ def _header(kind, size):
         _header(tarfile.XHDTYPE, 1 << 32),
         _header(tarfile.GNUTYPE_LONGNAME, 1 << 32),
         _header(tarfile.GNUTYPE_LONGNAME, 0) * 5000,
+        tarfile.TarInfo.create_pax_global_header({"a": "b"}) + _header(tarfile.REGTYPE, 0),
+        archive((tarfile.DIRTYPE, "a/" * 300, "")).getvalue(),
         _header(tarfile.REGTYPE, -512) + bytes(1024),
         archive((tarfile.REGTYPE, "a", ""), *[(tarfile.LNKTYPE, "b", "a")] * 300).getvalue(),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_damaged_or_swollen_archive_is_refused_before_anything_is_written(tmp_path, content):
     with pytest.raises(UnsafeArchive):

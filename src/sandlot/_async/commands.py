@@ -7,10 +7,10 @@ from sandlot._async import processes
 from sandlot._async.link import AsyncLink
 from sandlot._async.native.handles import AsyncCommandHandle, OutputHandler
 from sandlot._async.native.input import AsyncInputStreaming
-from sandlot._async.output import SERVICE, AsyncOutput
-from sandlot._gen import process_pb as pb
+from sandlot._async.output import AsyncOutput
+from sandlot._shared import process_messages as wire
 from sandlot._shared.collector import Collector
-from sandlot._shared.encoding import argv_of
+from sandlot._shared.encoding import argv_of, encoded
 from sandlot._shared.results import CommandResult, ProcessInfo, RunOptions
 
 Command = str | Sequence[str]
@@ -145,9 +145,7 @@ class AsyncCommands(AsyncInputStreaming):
             RateLimitException: If the sandbox is at its limit of processes.
         """
         call = self._link.call("commands.run", request_timeout)
-        program, *args = argv_of(call, cmd, shell)
-        config = pb.ProcessConfig(cmd=program, args=args, envs=dict(envs or {}), cwd=cwd)
-        request = pb.StartRequest(process=config, stdin=bool(stdin))
+        request = encoded(call, wire.start, argv_of(call, cmd, shell), envs, cwd, bool(stdin))
         output = await AsyncOutput.start(self._link, call, request, user, timeout)
         handle: AsyncCommandHandle[Any] = AsyncCommandHandle(
             output, Collector(text, retain_output), "stdin", stdout=on_stdout, stderr=on_stderr
@@ -241,16 +239,4 @@ class AsyncCommands(AsyncInputStreaming):
     async def list(self, request_timeout: float | None = None) -> list[ProcessInfo]:
         """The running commands and terminals, oldest first."""
         call = self._link.call("commands.list", request_timeout)
-        reply = await self._link.unary(call, SERVICE + "List", b"", pb.ListResponse)
-        return [
-            ProcessInfo(
-                each.pid,
-                each.tag or None,
-                config.cmd,
-                [*config.args],
-                {**config.envs},
-                config.cwd or None,
-            )
-            for each in reply.processes
-            if (config := each.config) is not None
-        ]
+        return await self._link.unary(call, wire.SERVICE + "List", b"", wire.listing)

@@ -4,8 +4,8 @@ from typing import Generic
 
 from sandlot._async import processes
 from sandlot._async.output import AsyncOutput
-from sandlot._async.processes import InputKind
 from sandlot._shared.collector import Collector
+from sandlot._shared.process_messages import InputKind
 from sandlot._shared.results import OutputT
 
 

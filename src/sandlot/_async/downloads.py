@@ -57,6 +57,8 @@ class AsyncFileStreamReader:
         return piece
 
     async def _next(self) -> bytes:
+        if self._closed:
+            return b""
         try:
             response = self._response or await self._open()
             while (piece := await self._piece(response)) and len(piece) <= self._repeated:
@@ -79,7 +81,7 @@ class AsyncFileStreamReader:
     async def __anext__(self) -> bytes:
         self._call.healthy()
         self._call.progress()
-        if self._closed or not (piece := await retrying(self._call, self._next)):
+        if not (piece := await retrying(self._call, self._next)):
             await self.aclose()
             raise StopAsyncIteration
         return piece

@@ -12,9 +12,10 @@ from sandlot._async import processes
 from sandlot._async.link import AsyncLink
 from sandlot._async.native.backend import iterate_blocking, run_blocking
 from sandlot._async.output import AsyncOutput
-from sandlot._gen import process_pb as pb
+from sandlot._shared import process_messages as wire
 from sandlot._shared.call import Call
 from sandlot._shared.collector import End
+from sandlot._shared.encoding import encoded
 from sandlot._shared.entries import TransferProgress, TransferResult
 from sandlot._shared.ignore import Ignore
 from sandlot._shared.packing import Archive
@@ -69,13 +70,11 @@ async def survey(
 async def _tar(
     link: AsyncLink, call: Call, args: list[str], cwd: str, user: str | None
 ) -> AsyncOutput:
-    config = pb.ProcessConfig(
-        cmd="tar", args=args, envs={"LC_ALL": "C", "TAR_OPTIONS": ""}, cwd=cwd
+    request = encoded(
+        call, wire.start, ["tar", *args], {"LC_ALL": "C", "TAR_OPTIONS": ""}, cwd, True
     )
     call.progress()
-    return await AsyncOutput.start(
-        link, call, pb.StartRequest(process=config, stdin=True), user, None
-    )
+    return await AsyncOutput.start(link, call, request, user, None)
 
 
 async def _abandon(tar: AsyncOutput) -> None:
@@ -115,7 +114,8 @@ async def _finish(
     ]
     if event.exit_code == 0 or (event.exit_code == 1 and complaints and not lines):
         return
-    message = lines[0] if lines else f"tar failed: {event.error}"
+    whole = (line for line in lines if line.startswith("tar: "))  # the log may have dropped a part
+    message = next(whole, f"tar failed: {event.error}")
     if b"No space left" in complaints or "disk" in (event.error or ""):
         raise tar.call.error(NotEnoughSpaceException, message)
     hint = 'If the rights are lacking, pass user="root".'
@@ -127,6 +127,7 @@ async def upload(
 ) -> TransferResult:
     tar = await _tar(link, call, ["-xpf", "-", "--no-same-owner"], path, user)
     try:
+        await tar.leave()  # or it would stall once its complaints had filled its log
         with _explained(call):
             try:
                 async for piece in iterate_blocking(archive.pieces()):
@@ -139,6 +140,7 @@ async def upload(
             except SandboxException as error:  # if tar has ended, its status says why
                 if not isinstance(error, NotFoundException) and error.code != "failed_precondition":
                     raise
+            tar = await AsyncOutput.connect(link, link.call(call.operation), tar.pid, None)
             await _finish(tar)
     finally:
         await _abandon(tar)

@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 from sandlot._async import processes
 from sandlot._async.link import AsyncLink
 from sandlot._async.output import AsyncOutput
-from sandlot._gen import process_pb as pb
+from sandlot._shared import process_messages as wire
 from sandlot._shared.collector import Collector
+from sandlot._shared.encoding import encoded
 from sandlot._shared.results import CommandResult
 from sandlot.exceptions import CommandExitException, GitAuthException, GitUpstreamException
 
@@ -86,10 +87,8 @@ class AsyncGitRunner:
 
     async def __call__(self, *args: str, stdin: str | None = None) -> CommandResult:
         call, collector = self._new_call(), Collector(True, True)
-        config = pb.ProcessConfig(
-            cmd="git", args=[*self._options, *args], envs=self._envs, cwd=self._cwd
-        )
-        request = pb.StartRequest(process=config, stdin=stdin is not None)
+        argv = ["git", *self._options, *args]
+        request = encoded(call, wire.start, argv, self._envs, self._cwd, stdin is not None)
         output = await AsyncOutput.start(self._link, call, request, self._user, self._timeout)
         if stdin is not None:
             await processes.feed(self._link, call.operation, output.pid, "stdin", stdin, None)

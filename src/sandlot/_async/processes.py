@@ -1,31 +1,18 @@
 """What commands and terminals have in common: being signalled and fed."""
 
-from typing import Literal
-
 from sandlot._async.link import AsyncLink
-from sandlot._async.output import SERVICE, by_pid
-from sandlot._gen import process_pb as pb
+from sandlot._shared import process_messages as wire
 from sandlot._shared.call import Call
-from sandlot._shared.encoding import as_bytes, encoded, oneof
+from sandlot._shared.encoding import as_bytes, encoded
 from sandlot.exceptions import NotFoundException
-
-InputKind = Literal["stdin", "pty"]
 
 INPUT_PIECE = 1 << 20
 
 
 async def send_signal(link: AsyncLink, call: Call, pid: int, signal: int | str) -> bool:
-    # By name, since the numbers differ between the caller's system and Linux.
-    name = getattr(signal, "name", signal)
-    known = {key: each for each in pb.Signal if each for key in (each.name, each.value)}
-    if name not in known:
-        names = ", ".join(each.name for each in pb.Signal if each)
-        raise call.invalid(f"the signal must be one of {names}")
-    request = pb.SendSignalRequest(process=by_pid(pid), signal=known[name])
+    request = encoded(call, wire.send_signal, pid, signal)
     try:
-        await link.unary(
-            call, SERVICE + "SendSignal", encoded(call, request), pb.SendSignalResponse
-        )
+        await link.unary(call, wire.SERVICE + "SendSignal", request, bytes)
     except NotFoundException:
         return False
     return True
@@ -35,7 +22,7 @@ async def feed(
     link: AsyncLink,
     operation: str,
     pid: int,
-    kind: InputKind,
+    kind: wire.InputKind,
     data: str | bytes,
     timeout: float | None,
 ) -> None:
@@ -43,11 +30,9 @@ async def feed(
     for start in range(0, len(data) or 1, INPUT_PIECE):
         call = link.call(operation, timeout)
         call.may_block = True
-        piece = pb.ProcessInput(input=oneof(kind, data[start : start + INPUT_PIECE]))
-        request = pb.SendInputRequest(process=by_pid(pid), input=piece)
-        await link.unary(call, SERVICE + "SendInput", encoded(call, request), pb.SendInputResponse)
+        request = encoded(call, wire.send_input, pid, kind, data[start : start + INPUT_PIECE])
+        await link.unary(call, wire.SERVICE + "SendInput", request, bytes)
 
 
 async def close_stdin(link: AsyncLink, call: Call, pid: int) -> None:
-    request = pb.CloseStdinRequest(process=by_pid(pid))
-    await link.unary(call, SERVICE + "CloseStdin", encoded(call, request), pb.CloseStdinResponse)
+    await link.unary(call, wire.SERVICE + "CloseStdin", encoded(call, wire.close_stdin, pid), bytes)

@@ -5,17 +5,13 @@ from collections.abc import Mapping, Sequence
 from sandlot._async import processes
 from sandlot._async.link import AsyncLink
 from sandlot._async.native.input import AsyncInputStreaming
-from sandlot._async.output import SERVICE, AsyncOutput, by_pid
-from sandlot._gen import process_pb as pb
+from sandlot._async.output import AsyncOutput
+from sandlot._shared import process_messages as wire
 from sandlot._shared.encoding import argv_of, encoded
 from sandlot._shared.results import PtySize
 
 _SHELL = ("/bin/bash", "-i", "-l")
 _VARIABLES = {"TERM": "xterm-256color", "LANG": "C.UTF-8", "LC_ALL": "C.UTF-8"}
-
-
-def _terminal(size: PtySize) -> pb.PTY:
-    return pb.PTY(size=pb.PTY.Size(cols=size.cols, rows=size.rows))
 
 
 class AsyncTerminals(AsyncInputStreaming):
@@ -33,11 +29,8 @@ class AsyncTerminals(AsyncInputStreaming):
         request_timeout: float | None,
     ) -> AsyncOutput:
         call = self._link.call("pty.create", request_timeout)
-        program, *args = argv_of(call, _SHELL if cmd is None else cmd, None)
-        config = pb.ProcessConfig(
-            cmd=program, args=args, envs={**_VARIABLES, **(envs or {})}, cwd=cwd
-        )
-        request = pb.StartRequest(process=config, pty=_terminal(size))
+        argv = argv_of(call, _SHELL if cmd is None else cmd, None)
+        request = encoded(call, wire.start, argv, {**_VARIABLES, **(envs or {})}, cwd, size)
         return await AsyncOutput.start(self._link, call, request, user, timeout)
 
     async def _join(
@@ -68,5 +61,5 @@ class AsyncTerminals(AsyncInputStreaming):
             NotFoundException: If no such terminal is open.
         """
         call = self._link.call("pty.resize", request_timeout)
-        request = pb.UpdateRequest(process=by_pid(pid), pty=_terminal(size))
-        await self._link.unary(call, SERVICE + "Update", encoded(call, request), pb.UpdateResponse)
+        request = encoded(call, wire.update, pid, size)
+        await self._link.unary(call, wire.SERVICE + "Update", request, bytes)

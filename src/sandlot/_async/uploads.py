@@ -35,7 +35,8 @@ class _Source:
         self._call = call
         self._data: Any = as_bytes(call, data) if isinstance(data, str | memoryview) else data
         self._is_file = hasattr(data, "read") and not iscoroutinefunction(data.read)
-        if not (self._is_file or isinstance(data, AsyncIterable | Iterable)):
+        is_pieces = isinstance(data, AsyncIterable | Iterable)
+        if not (self._is_file or is_pieces) or isinstance(data, Mapping | set):
             raise call.invalid(
                 f"data must be str, bytes, a file, or pieces of bytes, not {type(data).__name__}"
             )

@@ -17,6 +17,7 @@ class AsyncWatcher:
     def __init__(self, link: AsyncLink, watcher_id: str) -> None:
         self.link = link
         self._id = watcher_id
+        self._unanswered: str | None = None  # the key of a poll whose events may not have arrived
 
     @classmethod
     async def create(
@@ -33,7 +34,11 @@ class AsyncWatcher:
             path=path, recursive=recursive, include_entry=include_entry
         )
         reply = await link.unary(
-            call, SERVICE + "CreateWatcher", encoded(call, request), pb.CreateWatcherResponse, user
+            call,
+            SERVICE + "CreateWatcher",
+            encoded(call, request.to_binary),
+            pb.CreateWatcherResponse.from_binary,
+            user,
         )
         return cls(link, reply.watcher_id)
 
@@ -41,10 +46,15 @@ class AsyncWatcher:
         call = self.link.call(OPERATION, request_timeout)
         call.timeout = call.timeout and call.timeout + wait
         call.progress()
+        call.key = self._unanswered = self._unanswered or call.key
         request = pb.GetWatcherEventsRequest(watcher_id=self._id, wait_ms=round(wait * 1000))
         reply = await self.link.unary(
-            call, SERVICE + "GetWatcherEvents", request.to_binary(), pb.GetWatcherEventsResponse
+            call,
+            SERVICE + "GetWatcherEvents",
+            request.to_binary(),
+            pb.GetWatcherEventsResponse.from_binary,
         )
+        self._unanswered = None
         return [*map(event, reply.events)]
 
     async def remove(self, request_timeout: float | None) -> None:
@@ -52,5 +62,5 @@ class AsyncWatcher:
         request = pb.RemoveWatcherRequest(watcher_id=self._id).to_binary()
         with suppress(NotFoundException, SandboxNotRunningException):
             await self.link.unary(
-                call, SERVICE + "RemoveWatcher", request, pb.RemoveWatcherResponse
+                call, SERVICE + "RemoveWatcher", request, pb.RemoveWatcherResponse.from_binary
             )

@@ -77,8 +77,12 @@ class Call:
         """Starts `request_timeout` afresh."""
         self._deadline = self.timeout and time.monotonic() + self.timeout
 
+    def no_deadline(self) -> None:
+        """For a stream that has begun, and may now be quiet for ever."""
+        self._deadline = None
+
     def healthy(self) -> None:
-        """For a stream, which may then be quiet for ever. Its next break gets all the retries."""
+        """For a stream that has delivered something. Its next break gets all the retries."""
         self._failures, self._deadline = 0, None
 
     def patience(self) -> float | None:

@@ -40,14 +40,14 @@ class RetryPolicy:
     """Seconds before the first retry. It doubles each time, unless `Retry-After` is longer."""
     max_backoff: float = 5.0
     stall_timeout: float = 30.0
-    """Seconds of silence after which a connection is given up and another tried. At least 1."""
+    """Seconds of silence after which a connection is given up and another tried. At least 1.5."""
 
     def __post_init__(self) -> None:
         if type(self.retries) is not int or self.retries < 0:
             raise InvalidArgumentException("retries must be a whole number, 0 or more")
-        if not (0 <= self.backoff <= self.max_backoff and 1 <= self.stall_timeout <= MAX_SECONDS):
+        if not (0 <= self.backoff <= self.max_backoff and 1.5 <= self.stall_timeout <= MAX_SECONDS):
             raise InvalidArgumentException(
-                "a RetryPolicy needs 0 <= backoff <= max_backoff, and stall_timeout >= 1"
+                "a RetryPolicy needs 0 <= backoff <= max_backoff, and stall_timeout >= 1.5"
             )
 
 
@@ -158,4 +158,7 @@ class ConnectionConfig:
 
     def get_api_params(self, **opts: Unpack[ApiParams]) -> ApiParams:
         """The options that lead another call to the same server, with `opts` on top."""
-        return merged(self._options, opts)
+        options = merged(self._options, opts)
+        if str(options["api_url"]).rstrip("/") != self.api_url and not opts.get("api_key"):
+            del options["api_key"]  # it is this server's
+        return options

@@ -1,22 +1,18 @@
 """Callers' arguments on their way to the wire."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
-
-from protobuf import Message, Oneof
+from typing import ParamSpec
 
 from sandlot._shared.call import Call
 
 DEFAULT_SHELL = ("/bin/bash", "-l", "-c")
 
-# mypy cannot match a field's name against the union of literals that a message asks for.
-oneof: Callable[[str, object], Any] = Oneof
+P = ParamSpec("P")
 
 
-def encoded(call: Call, message: Message[Any]) -> bytes:
-    """protobuf checks types and ranges only here."""
+def encoded(call: Call, encode: Callable[P, bytes], *args: P.args, **kwargs: P.kwargs) -> bytes:
     try:
-        return message.to_binary()
+        return encode(*args, **kwargs)
     except (TypeError, ValueError, OverflowError) as error:
         raise call.invalid(f"an argument cannot be sent: {error}") from None
 

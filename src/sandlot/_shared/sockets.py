@@ -15,9 +15,21 @@ def broken(error: OSError) -> Broken:
     return Broken(error.strerror or str(error))
 
 
+class _Socket(socket.socket):
+    """Is closed when its last user lets go.
+
+    Closed any sooner, its number could go to another connection while a thread still waits on it.
+    """
+
+    def __del__(self) -> None:
+        self.close()
+
+
 class BaseSocket:
-    def __init__(self, connected: socket.socket) -> None:
-        self._socket = connected
+    def __init__(self, original: socket.socket) -> None:
+        connected = _Socket(original.family, original.type, original.proto, original.detach())
+        connected.setblocking(False)
+        self._socket: _Socket | None = connected
         self._owner = os.getpid()
         self._buffer = bytearray(_FIRST_READ)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -26,7 +38,9 @@ class BaseSocket:
     def _own(self) -> socket.socket:
         if self._owner != os.getpid():
             raise Broken("the connection belongs to the process that this one was forked from")
-        return self._socket
+        if (connected := self._socket) is None:
+            raise Broken("the connection was closed")
+        return connected
 
     def _received(self, size: int) -> memoryview:
         """Good until the next read. A large buffer for each read would cost more than the read."""
@@ -38,19 +52,16 @@ class BaseSocket:
     def read_now(self) -> memoryview | None:
         """Without waiting: None if nothing has arrived, and empty at the end."""
         try:
-            self._own().setblocking(False)
-            return self._received(self._socket.recv_into(self._buffer))
+            (connected := self._own()).setblocking(False)
+            return self._received(connected.recv_into(self._buffer))
         except BlockingIOError:
             return None
         except OSError as error:
             raise broken(error) from error
 
     def close(self) -> None:
-        # This wakes a thread that is reading, and ends the connection even if a child has a copy.
-        if self._owner == os.getpid():
+        connected, self._socket = self._socket, None
+        # This wakes whoever is reading, and ends the connection even if a child has a copy.
+        if connected and self._owner == os.getpid():
             with suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
-        self._socket.close()
-
-    def __del__(self) -> None:
-        self._socket.close()
+                connected.shutdown(socket.SHUT_RDWR)

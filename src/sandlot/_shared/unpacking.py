@@ -20,6 +20,7 @@ MAX_MEMBERS = 1_000_000
 _MAX_NAME = 4096
 _MAX_READ = 1 << 20
 _MAX_HEADERS = 1 << 30
+_FOLDER_BYTES = 4096
 
 
 class UnsafeArchive(Exception):
@@ -124,9 +125,18 @@ def _wanted(
     """Each member's name, itself, and the member that holds its content. Links become copies."""
     files: dict[tuple[str, ...], tarfile.TarInfo] = {}
     ignored: set[tuple[str, ...]] = set()
+    folders: set[int] = set()  # those that are only implied count too
     for count, member in enumerate(archive):
+        if archive.pax_headers:  # tarfile would copy it into every member
+            raise UnsafeArchive("it has a global header")
+        member.pax_headers = {}
         parts, source = _parts(member.name), member
-        if count == MAX_MEMBERS:
+        for depth in range(len(parts) - 1, 0, -1):
+            if (folder := hash(parts[:depth])) in folders:
+                break
+            folders.add(folder)
+            max_bytes -= _FOLDER_BYTES
+        if max(count, len(folders)) >= MAX_MEMBERS:
             raise UnsafeArchive(f"it has more than {MAX_MEMBERS:,} entries")
         if member.isreg():
             files[parts] = member

@@ -4,15 +4,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack, overload
 
-from sandlot._gen import process_pb as pb
+from sandlot._shared import process_messages as wire
 from sandlot._shared.collector import Collector
-from sandlot._shared.encoding import argv_of
+from sandlot._shared.encoding import argv_of, encoded
 from sandlot._shared.results import CommandResult, ProcessInfo, RunOptions
 from sandlot._sync import processes
 from sandlot._sync.link import Link
 from sandlot._sync.native.handles import CommandHandle, OutputHandler
 from sandlot._sync.native.input import InputStreaming
-from sandlot._sync.output import SERVICE, Output
+from sandlot._sync.output import Output
 
 Command = str | Sequence[str]
 
@@ -146,9 +146,7 @@ class Commands(InputStreaming):
             RateLimitException: If the sandbox is at its limit of processes.
         """
         call = self._link.call("commands.run", request_timeout)
-        program, *args = argv_of(call, cmd, shell)
-        config = pb.ProcessConfig(cmd=program, args=args, envs=dict(envs or {}), cwd=cwd)
-        request = pb.StartRequest(process=config, stdin=bool(stdin))
+        request = encoded(call, wire.start, argv_of(call, cmd, shell), envs, cwd, bool(stdin))
         output = Output.start(self._link, call, request, user, timeout)
         handle: CommandHandle[Any] = CommandHandle(
             output, Collector(text, retain_output), "stdin", stdout=on_stdout, stderr=on_stderr
@@ -240,16 +238,4 @@ class Commands(InputStreaming):
     def list(self, request_timeout: float | None = None) -> list[ProcessInfo]:
         """The running commands and terminals, oldest first."""
         call = self._link.call("commands.list", request_timeout)
-        reply = self._link.unary(call, SERVICE + "List", b"", pb.ListResponse)
-        return [
-            ProcessInfo(
-                each.pid,
-                each.tag or None,
-                config.cmd,
-                [*config.args],
-                {**config.envs},
-                config.cwd or None,
-            )
-            for each in reply.processes
-            if (config := each.config) is not None
-        ]
+        return self._link.unary(call, wire.SERVICE + "List", b"", wire.listing)

@@ -4,10 +4,10 @@
 from typing import Generic
 
 from sandlot._shared.collector import Collector
+from sandlot._shared.process_messages import InputKind
 from sandlot._shared.results import OutputT
 from sandlot._sync import processes
 from sandlot._sync.output import Output
-from sandlot._sync.processes import InputKind
 
 
 class CommandControl(Generic[OutputT]):

@@ -58,6 +58,8 @@ class FileStreamReader:
         return piece
 
     def _next(self) -> bytes:
+        if self._closed:
+            return b""
         try:
             response = self._response or self._open()
             while (piece := self._piece(response)) and len(piece) <= self._repeated:
@@ -80,7 +82,7 @@ class FileStreamReader:
     def __next__(self) -> bytes:
         self._call.healthy()
         self._call.progress()
-        if self._closed or not (piece := retrying(self._call, self._next)):
+        if not (piece := retrying(self._call, self._next)):
             self.close()
             raise StopIteration
         return piece

@@ -32,7 +32,7 @@ from sandlot.exceptions import (
     FileNotFoundException,
     InvalidArgumentException,
     SandboxException,
-    SandboxNotFoundException,
+    SandboxNotRunningException,
 )
 
 _FILES_PER_FORM = 1000
@@ -232,13 +232,15 @@ class Filesystem(Watching):
         call = self._call("list", request_timeout)
         if depth is not None and depth < 1:
             raise call.invalid("depth should be at least 1")
-        request = encoded(call, pb.ListDirRequest(path=path, depth=depth or 1))
-        reply = self._link.unary(call, SERVICE + "ListDir", request, pb.ListDirResponse, user)
+        request = encoded(call, pb.ListDirRequest(path=path, depth=depth or 1).to_binary)
+        reply = self._link.unary(
+            call, SERVICE + "ListDir", request, pb.ListDirResponse.from_binary, user
+        )
         return [entry(each) for each in reply.entries if each.type]
 
     def _stat(self, call: Call, path: str, user: str | None) -> EntryInfo:
-        request = encoded(call, pb.StatRequest(path=path))
-        reply = self._link.unary(call, SERVICE + "Stat", request, pb.StatResponse, user)
+        request = encoded(call, pb.StatRequest(path=path).to_binary)
+        reply = self._link.unary(call, SERVICE + "Stat", request, pb.StatResponse.from_binary, user)
         return entry(reply.entry)
 
     def exists(
@@ -266,8 +268,8 @@ class Filesystem(Watching):
     ) -> None:
         """Removes a file, or a folder with all that is in it. A missing path is no error."""
         call = self._call("remove", request_timeout)
-        request = encoded(call, pb.RemoveRequest(path=path))
-        self._link.unary(call, SERVICE + "Remove", request, pb.RemoveResponse, user)
+        request = encoded(call, pb.RemoveRequest(path=path).to_binary)
+        self._link.unary(call, SERVICE + "Remove", request, pb.RemoveResponse.from_binary, user)
 
     def rename(
         self,
@@ -282,14 +284,16 @@ class Filesystem(Watching):
             FileNotFoundException: If `old_path` does not exist.
         """
         call = self._call("rename", request_timeout)
-        request = encoded(call, pb.MoveRequest(source=old_path, destination=new_path))
-        reply = self._link.unary(call, SERVICE + "Move", request, pb.MoveResponse, user)
+        request = encoded(call, pb.MoveRequest(source=old_path, destination=new_path).to_binary)
+        reply = self._link.unary(call, SERVICE + "Move", request, pb.MoveResponse.from_binary, user)
         return entry(reply.entry)
 
     def _make_dir(self, call: Call, path: str, user: str | None) -> bool:
-        request = encoded(call, pb.MakeDirRequest(path=path))
+        request = encoded(call, pb.MakeDirRequest(path=path).to_binary)
         try:
-            self._link.unary(call, SERVICE + "MakeDir", request, pb.MakeDirResponse, user)
+            self._link.unary(
+                call, SERVICE + "MakeDir", request, pb.MakeDirResponse.from_binary, user
+            )
         except SandboxException as error:
             if error.code != "already_exists":
                 raise
@@ -317,7 +321,7 @@ class Filesystem(Watching):
         Raises:
             InvalidArgumentException: If there are over 100,000 changes.
         """
-        call = self._link.call("files.changes", request_timeout, SandboxNotFoundException)
+        call = self._link.call("files.changes", request_timeout, SandboxNotRunningException)
         route = f"/sandlot/v1/sandboxes/{self._link.sandbox_id}/changes"
         return control(call, "GET", _target(call, route, path, user), _changes)
 

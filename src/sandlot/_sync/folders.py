@@ -9,9 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from sandlot._gen import process_pb as pb
+from sandlot._shared import process_messages as wire
 from sandlot._shared.call import Call
 from sandlot._shared.collector import End
+from sandlot._shared.encoding import encoded
 from sandlot._shared.entries import TransferProgress, TransferResult
 from sandlot._shared.ignore import Ignore
 from sandlot._shared.packing import Archive
@@ -66,11 +67,11 @@ def survey(call: Call, folder: str | os.PathLike[str], ignore: str | Iterable[st
 
 
 def _tar(link: Link, call: Call, args: list[str], cwd: str, user: str | None) -> Output:
-    config = pb.ProcessConfig(
-        cmd="tar", args=args, envs={"LC_ALL": "C", "TAR_OPTIONS": ""}, cwd=cwd
+    request = encoded(
+        call, wire.start, ["tar", *args], {"LC_ALL": "C", "TAR_OPTIONS": ""}, cwd, True
     )
     call.progress()
-    return Output.start(link, call, pb.StartRequest(process=config, stdin=True), user, None)
+    return Output.start(link, call, request, user, None)
 
 
 def _abandon(tar: Output) -> None:
@@ -110,7 +111,8 @@ def _finish(
     ]
     if event.exit_code == 0 or (event.exit_code == 1 and complaints and not lines):
         return
-    message = lines[0] if lines else f"tar failed: {event.error}"
+    whole = (line for line in lines if line.startswith("tar: "))  # the log may have dropped a part
+    message = next(whole, f"tar failed: {event.error}")
     if b"No space left" in complaints or "disk" in (event.error or ""):
         raise tar.call.error(NotEnoughSpaceException, message)
     hint = 'If the rights are lacking, pass user="root".'
@@ -122,6 +124,7 @@ def upload(
 ) -> TransferResult:
     tar = _tar(link, call, ["-xpf", "-", "--no-same-owner"], path, user)
     try:
+        tar.leave()  # or it would stall once its complaints had filled its log
         with _explained(call):
             try:
                 for piece in iterate_blocking(archive.pieces()):
@@ -132,6 +135,7 @@ def upload(
             except SandboxException as error:  # if tar has ended, its status says why
                 if not isinstance(error, NotFoundException) and error.code != "failed_precondition":
                     raise
+            tar = Output.connect(link, link.call(call.operation), tar.pid, None)
             _finish(tar)
     finally:
         _abandon(tar)

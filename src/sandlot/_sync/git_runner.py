@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from functools import partial
 from urllib.parse import urlsplit
 
-from sandlot._gen import process_pb as pb
+from sandlot._shared import process_messages as wire
 from sandlot._shared.collector import Collector
+from sandlot._shared.encoding import encoded
 from sandlot._shared.results import CommandResult
 from sandlot._sync import processes
 from sandlot._sync.link import Link
@@ -87,10 +88,8 @@ class GitRunner:
 
     def __call__(self, *args: str, stdin: str | None = None) -> CommandResult:
         call, collector = self._new_call(), Collector(True, True)
-        config = pb.ProcessConfig(
-            cmd="git", args=[*self._options, *args], envs=self._envs, cwd=self._cwd
-        )
-        request = pb.StartRequest(process=config, stdin=stdin is not None)
+        argv = ["git", *self._options, *args]
+        request = encoded(call, wire.start, argv, self._envs, self._cwd, stdin is not None)
         output = Output.start(self._link, call, request, self._user, self._timeout)
         if stdin is not None:
             processes.feed(self._link, call.operation, output.pid, "stdin", stdin, None)

@@ -3,22 +3,19 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from sandlot._shared import failures
 from sandlot._shared.call import Busy, Call
 from sandlot._shared.config import ConnectionConfig
-from sandlot._shared.http import Broken, Route, basic
+from sandlot._shared.http import Broken, Route, Stalled, basic
 from sandlot._sync.connection import MAX_REPLY, retrying, send
 from sandlot._sync.net.pool import Response, request
 from sandlot.exceptions import NotFoundException, SandlotException
 
-if TYPE_CHECKING:
-    from protobuf import Message
-
-M = TypeVar("M", bound="Message[Any]")
+M = TypeVar("M")
 
 _ENVELOPE = 5
 _END_OF_STREAM = 2
@@ -33,12 +30,16 @@ _GRPC_CODES = dict(
     )
 )
 
-# For each gRPC listener that has been tried: whether it worked, and when.
-_verdicts: dict[Route, tuple[bool, float]] = {}
+
+class Grpc(NamedTuple):
+    """A server's gRPC listener, and the mark by which it is known."""
+
+    route: Route
+    mark: str
 
 
-def _give_up_on(route: Route) -> None:
-    _verdicts[route] = False, time.monotonic()
+# For each that has been tried: whether it worked, and when.
+_verdicts: dict[Grpc, tuple[bool, float]] = {}
 
 
 def _is_grpc(response: Response) -> bool:
@@ -46,9 +47,9 @@ def _is_grpc(response: Response) -> bool:
     return response.status == 200 and kind.startswith("application/grpc")
 
 
-def _decode(call: Call, kind: type[M], data: bytes) -> M:
+def _decode(call: Call, kind: Callable[[bytes], M], data: bytes) -> M:
     try:
-        return kind.from_binary(data)
+        return kind(data)
     except ValueError as error:
         raise failures.stranger(call, f"a reply cannot be decoded: {error}") from error
 
@@ -56,9 +57,11 @@ def _decode(call: Call, kind: type[M], data: bytes) -> M:
 class Messages(Generic[M]):
     """The replies of one try of a streaming call, or of any gRPC call."""
 
-    def __init__(self, call: Call, response: Response, kind: type[M]) -> None:
+    def __init__(
+        self, call: Call, response: Response, kind: Callable[[bytes], M], grpc: Grpc | None
+    ) -> None:
         self._call = call
-        self._route = call.route
+        self._grpc = grpc
         self._response = response
         self._kind = kind
         self._buffer, self._at = b"", 0
@@ -72,8 +75,8 @@ class Messages(Generic[M]):
                 pieces.append(piece)
                 have += len(piece)
         except Broken:
-            if self._route.grpc:
-                _verdicts.pop(self._route, None)  # the next try probes it again
+            if self._grpc:
+                _verdicts.pop(self._grpc, None)  # the next try probes it again
             raise
         self._buffer, self._at = b"".join(pieces), 0
         return have >= size
@@ -112,7 +115,12 @@ class Messages(Generic[M]):
 
 class Link:
     def __init__(
-        self, config: ConnectionConfig, sandbox_id: str, token: str, grpc_port: int | None
+        self,
+        config: ConnectionConfig,
+        sandbox_id: str,
+        token: str,
+        grpc_port: int | None,
+        grpc_mark: str,
     ) -> None:
         self.config = config
         self.sandbox_id = sandbox_id
@@ -126,7 +134,7 @@ class Link:
         self._grpc = None
         if grpc_port and config.http_version == "2" and not (route.proxy or route.prefix):
             # The scheme is kept, so that a token meant for TLS is never sent in the clear.
-            self._grpc = route._replace(port=grpc_port, grpc=True)
+            self._grpc = Grpc(route._replace(port=grpc_port, grpc=True), grpc_mark)
         self.keepalive = max(1, int(config.retry_policy.stall_timeout / 3))
 
     def call(
@@ -149,21 +157,24 @@ class Link:
         headers = {**self._headers, "idempotency-key": call.key, **headers}
         return send(call, self._route, method, target, headers, body)
 
-    def _grpc_gets_through(self, route: Route, call: Call) -> bool:
-        works, when = _verdicts.get(route, (False, None))
+    def _grpc_gets_through(self, grpc: Grpc, call: Call) -> bool:
+        route = grpc.route
+        works, when = _verdicts.get(grpc, (False, None))
         if works or (when is not None and time.monotonic() - when < _BLOCKED_SECONDS):
             return works
 
         def patience() -> float:
             return min(_PROBE_SECONDS, (call.timeout or _PROBE_SECONDS * 4) / 4)
 
-        try:  # It carries no token, and a refusal in gRPC's own shape is proof enough.
+        try:  # It carries no token. Behind a tunnel, the port may be some other server's.
             probe = request(route, "POST", "/process.Process/List", _GRPC, bytes(5), patience)
             probe.read_all(patience, 1 << 20)
-            works = _is_grpc(probe) and "grpc-status" in probe.headers
+            works = (
+                probe.headers.get("sandlot-mark") == grpc.mark and "grpc-status" in probe.headers
+            )
         except Broken:
             works = False
-        _verdicts[route] = works, time.monotonic()
+        _verdicts[grpc] = works, time.monotonic()
         if not works and (logger := self.config.logger):
             logger.info("gRPC does not get through to %s; using Connect", route.address)
         return works
@@ -172,8 +183,7 @@ class Link:
         self, call: Call, path: str, headers: Mapping[str, str], data: bytes, timeout: float | None
     ) -> Response | None:
         """None if Connect is to be used. The call's key makes it safe to send both."""
-        route = self._grpc
-        if route is None or not self._grpc_gets_through(route, call):
+        if (grpc := self._grpc) is None or not self._grpc_gets_through(grpc, call):
             return None
         headers = {**self._headers, "idempotency-key": call.key, **headers, **_GRPC}
         if timeout is not None:  # at most 8 digits
@@ -181,13 +191,16 @@ class Link:
             limit = f"{milliseconds}m" if milliseconds < 10**8 else f"{round(timeout)}S"
             headers["grpc-timeout"] = limit
         try:
-            response = send(call, route, "POST", path, headers, _framed(data))
+            response = send(call, grpc.route, "POST", path, headers, _framed(data))
             if _is_grpc(response):
                 return response
             response.close()
+        except Stalled:  # which may be the sandbox's doing, so the next try probes it again
+            _verdicts.pop(grpc, None)
+            raise
         except (Broken, Busy, SandlotException):  # the server itself never refuses by a status
             pass
-        _give_up_on(route)
+        _verdicts[grpc] = False, time.monotonic()
         return None
 
     def open(
@@ -195,7 +208,7 @@ class Link:
         call: Call,
         path: str,
         data: bytes,
-        reply: type[M],
+        reply: Callable[[bytes], M],
         user: str | None = None,
         timeout: float | None = None,
     ) -> Messages[M]:
@@ -208,14 +221,19 @@ class Link:
                 headers["connect-timeout-ms"] = str(max(1, round(timeout * 1000)))
             response = self.send(call, "POST", path, headers, _framed(data))
             _require_type(call, response, headers["content-type"])
-        return Messages(call, response, reply)
+        return Messages(call, response, reply, self._grpc if call.route.grpc else None)
 
     def unary(
-        self, call: Call, path: str, data: bytes, reply: type[M], user: str | None = None
+        self,
+        call: Call,
+        path: str,
+        data: bytes,
+        reply: Callable[[bytes], M],
+        user: str | None = None,
     ) -> M:
         def once() -> M:
             if response := self._try_grpc(call, path, _as_user(call, user), data, None):
-                messages = Messages(call, response, reply)
+                messages = Messages(call, response, reply, self._grpc)
                 message = messages.receive()
                 if message is None or messages.receive() is not None:
                     raise Broken("it did not give exactly one reply")

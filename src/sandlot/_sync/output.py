@@ -3,24 +3,20 @@
 
 import time
 from contextlib import suppress
-from typing import Any, Self
+from typing import Self
 
-from sandlot._gen import process_pb as pb
+from sandlot._shared import process_messages as wire
 from sandlot._shared.call import Busy, Call
 from sandlot._shared.collector import Chunk, End
-from sandlot._shared.encoding import encoded, oneof
+from sandlot._shared.encoding import encoded
 from sandlot._shared.http import Broken
 from sandlot._sync.connection import retrying
 from sandlot._sync.link import Link, Messages
 from sandlot._sync.native.backend import sleep
 from sandlot.exceptions import SandboxException, SandlotException, TimeoutException
 
-SERVICE = "/process.Process/"
-_FAREWELL_SECONDS = 5
-
-
-def by_pid(pid: int) -> pb.ProcessSelector:
-    return pb.ProcessSelector(selector=oneof("pid", pid))
+_FAREWELL_SECONDS = 3
+_UNCONFIRMED = 64 << 10  # the agent keeps a larger tail for a minute, unless it is confirmed
 
 
 class Output:
@@ -33,21 +29,21 @@ class Output:
         self._deadline: float | None = None  # of listening, for a command that another started
         self._started_here = False
         self._offset: int | None = None
-        self._messages: Messages[Any] | None = None
+        self._confirmed = 0
+        self._messages: Messages[wire.Event] | None = None
 
     @classmethod
     def start(
         cls,
         link: Link,
         call: Call,
-        request: pb.StartRequest,
+        request: bytes,
         user: str | None,
         timeout: float | None,
     ) -> Self:
         self = cls(link, call, timeout)
-        self._started_here = request.resumable = True
-        data = encoded(call, request)
-        retrying(call, lambda: self._open("Start", data, user, self._timeout))
+        self._started_here = True
+        retrying(call, lambda: self._open("Start", request, user, self._timeout))
         return self
 
     @classmethod
@@ -58,22 +54,17 @@ class Output:
         return self
 
     def _resume(self) -> None:
-        request = pb.ConnectRequest(process=by_pid(self.pid), resumable=True, offset=self._offset)
         left = self._deadline and max(self._deadline - time.monotonic(), 0.001)
-        self._open("Connect", encoded(self.call, request), None, left)
+        self._open("Connect", encoded(self.call, wire.connect, self.pid, self._offset), None, left)
 
     def _open(self, method: str, data: bytes, user: str | None, timeout: float | None) -> None:
-        # ConnectResponse has the same fields.
-        messages = self.link.open(
-            self.call, SERVICE + method, data, pb.StartResponse, user, timeout
-        )
-        first = messages.receive()
-        start = first and first.event and first.event.event and first.event.event.value
-        if not isinstance(start, pb.ProcessEvent.StartEvent):
+        path = wire.SERVICE + method
+        messages = self.link.open(self.call, path, data, wire.event, user, timeout)
+        if not isinstance(start := messages.receive(), wire.Started):
             messages.close()
             raise Broken("its stream did not begin with the command's start")
         self.pid, self._offset, self._messages = start.pid, start.offset, messages
-        self.call.healthy()
+        self.call.no_deadline()
 
     def next(self) -> Chunk | End:
         """Nothing follows an `End`."""
@@ -95,35 +86,39 @@ class Output:
 
     def _receive(self) -> Chunk | End | None:
         messages = self._messages
-        message = messages and messages.receive()
-        if not (messages and message and self._offset is not None):
+        event = messages.receive() if messages else None
+        if messages is None or event is None or self._offset is None:
             raise Broken("its stream ended before the command did")
-        match message.event and message.event.event and message.event.event.value:
-            case pb.ProcessEvent.DataEvent(output=output) if output:
-                self._offset += len(output.value)
-                return Chunk(output.field, output.value)
-            case pb.ProcessEvent.KeepAlive(confirm_wanted=True):
+        self.call.healthy()
+        if isinstance(event, Chunk):
+            self._offset += len(event.data)
+            return event
+        if not isinstance(event, wire.Exited):
+            if isinstance(event, wire.KeepAlive) and event.confirm_wanted:
                 self._confirm(leaving=False)
-            case pb.ProcessEvent.EndEvent() as end:
-                self.ended = True
-                with suppress(Broken, Busy):
-                    messages.receive()
-                self.hang_up()
-                if end.timed_out and self._started_here:
-                    message = (
-                        f"the command reached its timeout of {self._timeout:g} s, and was killed"
-                    )
-                    raise self.call.error(TimeoutException, message)
-                return End(end.exit_code, end.error or None)
-        return None
+            return None
+
+        self.ended = True
+        with suppress(Broken, Busy):
+            messages.receive()
+        self.hang_up()
+        if self._offset - self._confirmed > _UNCONFIRMED:
+            self.say_farewell()
+        if event.timed_out and self._started_here:
+            message = f"the command reached its timeout of {self._timeout:g} s, and was killed"
+            raise self.call.error(TimeoutException, message)
+        return End(event.exit_code, event.error)
 
     def _confirm(self, leaving: bool) -> None:
         call = self.link.call(self.call.operation, _FAREWELL_SECONDS if leaving else None)
-        call.key = self.call.key
-        request = pb.ConfirmRequest(
-            process=by_pid(self.pid), offset=self._offset or 0, leaving=leaving
-        )
-        self.link.unary(call, SERVICE + "Confirm", request.to_binary(), pb.ConfirmResponse)
+        call.key, self._confirmed = self.call.key, self._offset or 0
+        request = wire.confirm(self.pid, self._confirmed, leaving)
+        self.link.unary(call, wire.SERVICE + "Confirm", request, bytes)
+
+    def say_farewell(self) -> None:
+        """Unless it is told, the agent holds the command's output for a minute, for a resume."""
+        with suppress(SandlotException):
+            self._confirm(leaving=True)
 
     def disconnected(self) -> SandboxException:
         message = "this handle has been disconnected from its command"
@@ -136,10 +131,8 @@ class Output:
             messages.close()
 
     def leave(self) -> None:
-        """Unless it is told, the agent holds the command's output for a minute, for a resume."""
         was_listening = not (self.left or self.ended)
         self.left = True
         self.hang_up()
         if was_listening:
-            with suppress(SandlotException):
-                self._confirm(leaving=True)
+            self.say_farewell()

@@ -4,7 +4,7 @@
 import builtins
 from collections.abc import Mapping
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, Unpack
 
 from sandlot._shared import http, signing
@@ -47,6 +47,17 @@ if TYPE_CHECKING:
     from sandlot._sync.native.pty import Pty
 
 
+def _opened(config: ConnectionConfig, reply: Any) -> dict[str, Any]:
+    sandbox_id, token = reply["sandboxID"], reply["envdAccessToken"]
+    if not (sandbox_id.isalnum() and token.isprintable()):
+        raise ValueError("these go into headers")
+    return {
+        "link": Link(config, sandbox_id, token, reply["grpcPort"], reply["grpcMark"]),
+        "domain": reply["domain"] or config.domain,
+        "traffic_token": reply["trafficAccessToken"],
+    }
+
+
 def _nothing(reply: object) -> None:
     pass
 
@@ -66,13 +77,15 @@ class Sandbox:
     default_sandbox_timeout: ClassVar[int] = 300
     _bound: ClassVar[ApiParams] = {}
 
-    _id: str
-    _link: Link
-    _domain: str
-    _traffic_token: str
-
-    def __new__(cls, *args: object, **kwargs: object) -> Self:
-        raise TypeError(f"use {cls.__name__}.create() or {cls.__name__}.connect(sandbox_id)")
+    def __init__(self, *args: object, **opened: Any) -> None:
+        """For `create` and `connect` to call. A subclass passes on what it is given."""
+        if args or opened.keys() != {"link", "domain", "traffic_token"}:
+            name = type(self).__name__
+            raise TypeError(f"use {name}.create() or {name}.connect(sandbox_id)")
+        self._link: Link = opened["link"]
+        self._id: str = self._link.sandbox_id
+        self._domain: str = opened["domain"]
+        self._traffic_token: str = opened["traffic_token"]
 
     @classmethod
     def _named(cls, sandbox_id: str) -> Self:
@@ -81,22 +94,12 @@ class Sandbox:
         self._id = sandbox_id
         return self
 
-    def _open(self, config: ConnectionConfig, reply: Any) -> Self:
-        self._id, token = reply["sandboxID"], reply["envdAccessToken"]
-        if not (self._id.isalnum() and token.isprintable()):
-            raise ValueError("these go into headers")
-        self._domain = reply.get("domain") or config.domain
-        self._traffic_token = reply["trafficAccessToken"]
-        if not hasattr(self, "_link"):
-            self._link = Link(config, self._id, token, reply.get("grpcPort"))
-        return self
-
     def _call(self, name: str, opts: ApiParams) -> Call:
         operation, link = f"Sandbox.{name}", getattr(self, "_link", None)
         if link and not opts:
             config = link.config
         else:
-            options = merged(link.config.get_api_params() if link else self._bound, opts)
+            options = link.config.get_api_params(**opts) if link else merged(self._bound, opts)
             config = configure(options, operation, self._id)
         call = Call(config, operation, self._id, missing=SandboxNotFoundException)
         if not (isinstance(self._id, str) and self._id.strip(".") and self._id.isprintable()):
@@ -142,7 +145,7 @@ class Sandbox:
 
     envd_direct_url = envd_api_url
 
-    # These four need protobuf, which takes longer to import than all the rest.
+    # Each is imported when it is first used. `files` needs protobuf, which is slow to import.
 
     @cached_property
     def commands(self) -> "Commands":
@@ -239,9 +242,7 @@ class Sandbox:
             }
         except InvalidArgumentException as error:
             raise call.claim(error) from None
-        return control(
-            call, "POST", "/v2/sandboxes", lambda reply: cls._named("")._open(config, reply), body
-        )
+        return cls(**control(call, "POST", "/v2/sandboxes", partial(_opened, config), body))
 
     @classmethod
     def list(
@@ -269,13 +270,9 @@ class Sandbox:
         """
         call = self._call("connect", opts)
         body = {"timeout": self.default_sandbox_timeout if timeout is None else whole(timeout)}
-        return control(
-            call,
-            "POST",
-            self._path("/v2", "/connect"),
-            lambda reply: self._open(call.config, reply),
-            body,
-        )
+        path = self._path("/v2", "/connect")
+        opened = control(call, "POST", path, partial(_opened, call.config), body)
+        return self if hasattr(self, "_link") else type(self)(**opened)
 
     @by_id
     def kill(self, **opts: Unpack[ApiParams]) -> bool:

@@ -3,20 +3,16 @@
 
 from collections.abc import Mapping, Sequence
 
-from sandlot._gen import process_pb as pb
+from sandlot._shared import process_messages as wire
 from sandlot._shared.encoding import argv_of, encoded
 from sandlot._shared.results import PtySize
 from sandlot._sync import processes
 from sandlot._sync.link import Link
 from sandlot._sync.native.input import InputStreaming
-from sandlot._sync.output import SERVICE, Output, by_pid
+from sandlot._sync.output import Output
 
 _SHELL = ("/bin/bash", "-i", "-l")
 _VARIABLES = {"TERM": "xterm-256color", "LANG": "C.UTF-8", "LC_ALL": "C.UTF-8"}
-
-
-def _terminal(size: PtySize) -> pb.PTY:
-    return pb.PTY(size=pb.PTY.Size(cols=size.cols, rows=size.rows))
 
 
 class Terminals(InputStreaming):
@@ -34,11 +30,8 @@ class Terminals(InputStreaming):
         request_timeout: float | None,
     ) -> Output:
         call = self._link.call("pty.create", request_timeout)
-        program, *args = argv_of(call, _SHELL if cmd is None else cmd, None)
-        config = pb.ProcessConfig(
-            cmd=program, args=args, envs={**_VARIABLES, **(envs or {})}, cwd=cwd
-        )
-        request = pb.StartRequest(process=config, pty=_terminal(size))
+        argv = argv_of(call, _SHELL if cmd is None else cmd, None)
+        request = encoded(call, wire.start, argv, {**_VARIABLES, **(envs or {})}, cwd, size)
         return Output.start(self._link, call, request, user, timeout)
 
     def _join(self, pid: int, timeout: float | None, request_timeout: float | None) -> Output:
@@ -65,5 +58,5 @@ class Terminals(InputStreaming):
             NotFoundException: If no such terminal is open.
         """
         call = self._link.call("pty.resize", request_timeout)
-        request = pb.UpdateRequest(process=by_pid(pid), pty=_terminal(size))
-        self._link.unary(call, SERVICE + "Update", encoded(call, request), pb.UpdateResponse)
+        request = encoded(call, wire.update, pid, size)
+        self._link.unary(call, wire.SERVICE + "Update", request, bytes)

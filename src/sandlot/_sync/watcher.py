@@ -18,6 +18,7 @@ class Watcher:
     def __init__(self, link: Link, watcher_id: str) -> None:
         self.link = link
         self._id = watcher_id
+        self._unanswered: str | None = None  # the key of a poll whose events may not have arrived
 
     @classmethod
     def create(
@@ -34,7 +35,11 @@ class Watcher:
             path=path, recursive=recursive, include_entry=include_entry
         )
         reply = link.unary(
-            call, SERVICE + "CreateWatcher", encoded(call, request), pb.CreateWatcherResponse, user
+            call,
+            SERVICE + "CreateWatcher",
+            encoded(call, request.to_binary),
+            pb.CreateWatcherResponse.from_binary,
+            user,
         )
         return cls(link, reply.watcher_id)
 
@@ -42,14 +47,21 @@ class Watcher:
         call = self.link.call(OPERATION, request_timeout)
         call.timeout = call.timeout and call.timeout + wait
         call.progress()
+        call.key = self._unanswered = self._unanswered or call.key
         request = pb.GetWatcherEventsRequest(watcher_id=self._id, wait_ms=round(wait * 1000))
         reply = self.link.unary(
-            call, SERVICE + "GetWatcherEvents", request.to_binary(), pb.GetWatcherEventsResponse
+            call,
+            SERVICE + "GetWatcherEvents",
+            request.to_binary(),
+            pb.GetWatcherEventsResponse.from_binary,
         )
+        self._unanswered = None
         return [*map(event, reply.events)]
 
     def remove(self, request_timeout: float | None) -> None:
         call = self.link.call(OPERATION, request_timeout)
         request = pb.RemoveWatcherRequest(watcher_id=self._id).to_binary()
         with suppress(NotFoundException, SandboxNotRunningException):
-            self.link.unary(call, SERVICE + "RemoveWatcher", request, pb.RemoveWatcherResponse)
+            self.link.unary(
+                call, SERVICE + "RemoveWatcher", request, pb.RemoveWatcherResponse.from_binary
+            )

@@ -22,7 +22,8 @@ def idle_connections(route: Route) -> list[Any]:
 
 
 async def iterate_blocking(items: Iterator[bytes]) -> AsyncIterator[bytes]:
-    while (item := await asyncio.to_thread(next, items, None)) is not None:
+    end: Any = object()
+    while (item := await asyncio.to_thread(next, items, end)) is not end:
         yield item
 
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from sandlot._async.control import AsyncCommandControl
 from sandlot._async.output import AsyncOutput
-from sandlot._async.processes import InputKind
 from sandlot._shared.collector import Collector
+from sandlot._shared.process_messages import InputKind
 from sandlot._shared.results import CommandResult, OutputT
 
 T = TypeVar("T")
@@ -52,15 +52,14 @@ class AsyncCommandHandle(AsyncCommandControl[OutputT]):
                     await notify(handlers.get(stream), data)
         except Exception as error:
             self._failure = error
-            await self._output.leave()
         finally:
-            self._output.hang_up()
+            await self._output.leave()
 
     async def _foreground(self) -> CommandResult[OutputT]:
         try:
             return await self.wait()
         finally:
-            self._task.cancel()
+            self._task.cancel()  # which then tells the agent, so that the command is not held up
 
     async def wait(self) -> CommandResult[OutputT]:
         """Waits for the command to end. A wait that is cancelled can be made again.

@@ -7,8 +7,9 @@ from typing import Self
 from sandlot._async import processes
 from sandlot._async.link import AsyncLink
 from sandlot._async.native.handles import spawn
-from sandlot._async.processes import INPUT_PIECE, InputKind
+from sandlot._async.processes import INPUT_PIECE
 from sandlot._shared.encoding import as_bytes
+from sandlot._shared.process_messages import InputKind
 from sandlot.exceptions import SandboxException, SandlotException
 
 

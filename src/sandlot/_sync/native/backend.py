@@ -38,14 +38,14 @@ class Socket(BaseSocket):
 
     def read(self, timeout: float | None) -> memoryview:
         try:
-            self._own().settimeout(timeout)
-            return self._received(self._socket.recv_into(self._buffer))
+            (connected := self._own()).settimeout(timeout)
+            return self._received(connected.recv_into(self._buffer))
         except OSError as error:
             raise broken(error) from error
 
     def write(self, data: bytes | memoryview, timeout: float | None) -> None:
         try:
-            self._own().settimeout(timeout)
-            self._socket.sendall(data)
+            (connected := self._own()).settimeout(timeout)
+            connected.sendall(data)
         except OSError as error:
             raise broken(error) from error

@@ -1,24 +1,42 @@
 """A running command, whose output is received as it is asked for."""
 
 import _thread
+import atexit
 import os
-import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from sandlot._shared.collector import Chunk, Collector, Stream
+from sandlot._shared.process_messages import InputKind
 from sandlot._shared.results import CommandResult, OutputT
 from sandlot._sync.control import CommandControl
 from sandlot._sync.output import Output
-from sandlot._sync.processes import InputKind
 from sandlot.exceptions import SandlotException
 
 T = TypeVar("T")
 OutputHandler = Callable[[T], object]
 
 _STREAMS: tuple[Stream, ...] = ("stdout", "stderr", "pty")
+
+# Those that the agent would wait for, with the process that each belongs to.
+_awaited: dict[Output, int] = {}
+
+
+def _leave(output: Output) -> None:
+    output.leave()
+    _awaited.pop(output, None)
+
+
+@atexit.register
+def _leave_all() -> None:
+    give_up_at = time.monotonic() + 1
+    for output, process in _awaited.copy().items():
+        if process == os.getpid() and not output.ended and time.monotonic() < give_up_at:
+            output.say_farewell()
+    _awaited.clear()
 
 
 class CommandHandle(CommandControl[OutputT]):
@@ -39,7 +57,7 @@ class CommandHandle(CommandControl[OutputT]):
         self._handlers = handlers
         self._unread: deque[Chunk] = deque()
         self._failure: SandlotException | None = None
-        self._process = os.getpid()
+        _awaited[output] = os.getpid()
 
     def _chunks(self) -> Iterator[Chunk]:
         while self._unread or self._collector.end is None:
@@ -88,14 +106,14 @@ class CommandHandle(CommandControl[OutputT]):
 
     def disconnect(self) -> None:
         """Stops listening, in any thread. The command runs on, and `connect` goes on from here."""
-        self._output.leave()
+        _leave(self._output)
 
     def __del__(self) -> None:
-        output = self._output
-        if (
-            not (output.ended or output.left or sys.is_finalizing())
-            and self._process == os.getpid()
-        ):
-            # A finalizer can run while any lock is held, and this way of starting takes none.
-            with suppress(RuntimeError):
-                _thread.start_new_thread(output.leave, ())
+        if not _awaited:  # also true once the interpreter has begun to exit
+            return
+        if self._output.ended or _awaited.get(self._output) != os.getpid():
+            _awaited.pop(self._output, None)
+            return
+        # A finalizer can run while any lock is held, and this way of starting takes none.
+        with suppress(RuntimeError):
+            _thread.start_new_thread(_leave, (self._output,))

@@ -4,9 +4,10 @@ import threading
 from collections.abc import Callable, Iterable
 
 from sandlot._shared.encoding import as_bytes
+from sandlot._shared.process_messages import InputKind
 from sandlot._sync import processes
 from sandlot._sync.link import Link
-from sandlot._sync.processes import INPUT_PIECE, InputKind
+from sandlot._sync.processes import INPUT_PIECE
 
 
 class _Sender:

@@ -1,12 +1,22 @@
 """The agent's operations on commands."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
 
 from sandlot.server.agent.channel import Agent, Channel
-from sandlot.server.agent.wire import Frame, MalformedReply, blob, text, texts, u8, u32, u64
+from sandlot.server.agent.wire import (
+    Frame,
+    MalformedReply,
+    Repeated,
+    blob,
+    text,
+    texts,
+    u8,
+    u32,
+    u64,
+)
 
 _UNREAD = -1
 _MAX_LISTING = 32 << 20
@@ -151,9 +161,10 @@ async def signal(agent: Agent, selector: Selector, number: int, key: int) -> Non
 
 async def feed(agent: Agent, selector: Selector, kind: Input, data: bytes, key: int) -> None:
     """Returns once the process's pipe or terminal has taken all of it."""
-    async with agent.open(Frame.INPUT, u8(kind), _select(selector), key=key) as channel:
-        await channel.send_data(data)
-        await channel.finish()
+    with suppress(Repeated):
+        async with agent.open(Frame.INPUT, u8(kind), _select(selector), key=key) as channel:
+            await channel.send_data(data)
+            await channel.finish()
 
 
 async def close_stdin(agent: Agent, selector: Selector, key: int) -> None:

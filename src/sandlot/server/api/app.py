@@ -69,13 +69,13 @@ class App:
                 log.warning("%s %s was cut short: %s", scope["method"], scope["path"], error)
             elif is_grpc:
                 refusal = errors.to_connect(error)
-                await grpc.refuse(refusal.code, refusal.message, send)
+                await grpc.refuse(refusal.code, refusal.message, self._tokens.mark, send)
             else:
                 await _refusal(error, scope, sandbox_id)(scope, receive, send)
         except Exception:
             log.exception("%s %r failed", scope["method"], scope["path"])
             if is_grpc and not started:
-                await grpc.refuse(Code.INTERNAL, _FAILED, send)
+                await grpc.refuse(Code.INTERNAL, _FAILED, self._tokens.mark, send)
             elif not started:
                 await errors.rest_error(500, _FAILED)(scope, receive, send)
 

@@ -43,8 +43,9 @@ def timeout_ms(header: bytes) -> int | None:
     return min(math.ceil(int(match[1]) * _NANOSECONDS[match[2]] / 10**6), _MAX_TIMEOUT_MS) or None
 
 
-async def refuse(code: Code, message: str, send: Send) -> None:
-    headers = [(b"content-type", b"application/grpc")]
+async def refuse(code: Code, message: str, mark: str, send: Send) -> None:
+    """By `mark`, a client knows this port for its server's before it sends a token there."""
+    headers = [(b"content-type", b"application/grpc"), (b"sandlot-mark", mark.encode())]
     trailers = [
         (b"grpc-status", b"%d" % _STATUSES[code]),
         (b"grpc-message", quote(message).encode()),

@@ -36,6 +36,7 @@ def add_routes(
             "trafficAccessToken": tokens.derive("traffic", sandbox.id),
             "domain": domain,
             "grpcPort": grpc_port,
+            "grpcMark": tokens.mark,
         }
 
     @app.post("/v2/sandboxes", status_code=201, response_model=models.Sandbox)

@@ -123,6 +123,9 @@ class Sandbox(_Described):
     trafficAccessToken: str
     domain: str
     grpcPort: int | None = Field(description="On the API's host. Null unless grpc_port is set.")
+    grpcMark: str = Field(
+        description="What that port gives as Sandlot-Mark when it refuses a call."
+    )
 
 
 class Listed(_Described):

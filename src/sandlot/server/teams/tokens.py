@@ -21,8 +21,9 @@ class Tokens:
         self._key = folder.master_key.read_bytes()
         if len(self._key) != _KEY_BYTES:
             raise SetupError(f"{folder.master_key} is damaged", "Restore it from a backup.")
+        self.mark = self.derive("mark", "")[:16]  # tells this server from any other, and is public
 
-    def derive(self, purpose: Literal["access", "traffic", "request"], subject: str) -> str:
+    def derive(self, purpose: Literal["access", "traffic", "request", "mark"], subject: str) -> str:
         digest = hmac.digest(self._key, f"{purpose}:{subject}".encode(), "sha256").hex()
         return f"{subject}_{digest}" if purpose == "access" else digest
 
