@@ -51,7 +51,8 @@ def _calls(box, create, big):
         return timed(made.kill)
 
     def watching():
-        box.watch("many").stop()
+        time.sleep(0.03)  # for the sandbox to finish closing the last one
+        return timed(lambda: box.watch("many").stop())
 
     def moving():
         files.make_dir("a")
@@ -67,6 +68,7 @@ def _calls(box, create, big):
 
     yield "create", 30, creating
     yield "kill", 30, killing
+    yield "files.watch_dir and stop", 100, watching
     plain = {
         "connect": (200, box.connect),
         "get_info": (200, box.get_info),
@@ -93,7 +95,6 @@ def _calls(box, create, big):
         "files.exists": (200, lambda: files.exists("small")),
         "files.get_info": (200, lambda: files.get_info("small")),
         "files.make_dir, rename and remove": (100, moving),
-        "files.watch_dir and stop": (50, watching),
         "files.write, 128 MiB": (7, lambda: files.write("big", io.BytesIO(big))),
         "files.read, 128 MiB": (7, downloading),
         "git.status": (50, lambda: box.git.status("repo")),

@@ -251,7 +251,7 @@ def test_a_stream_that_reconnects_but_never_advances_gives_up(proxy, box):
 def test_events_outlast_a_poll_that_fails(server, proxy):
     with Sandbox.create(api_url=proxy.url, retries=0) as sandbox:
         watch = sandbox.files.watch_dir(".")
-        sandbox.files.make_dir("a")
+        sandbox.commands.run("mkdir a")
         proxy.faults.append(Fault("reset"))
         with pytest.raises(sandlot.SandboxUnreachableException):
             watch.get_new_events()

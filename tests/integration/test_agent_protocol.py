@@ -186,7 +186,7 @@ def test_a_request_may_arrive_byte_by_byte(dial):
 
 
 def test_unknown_operations_and_oversized_frames_are_refused(dial):
-    for kind in (0, 20, Frame.OK, 255):
+    for kind in (0, 100, Frame.OK, 255):
         assert dial().send(kind).error() == (errno.ENOSYS, "request")
     for size in (MAX_FRAME + 1, 2**32 - 1):
         connection = dial()

@@ -3,11 +3,13 @@
 import asyncio
 import copy
 import gc
+import os
 import pickle
 import signal
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -279,3 +281,17 @@ def test_a_sandboxes_key_does_not_follow_a_call_to_another_server(sandbox, monke
     monkeypatch.delenv("SANDLOT_API_KEY")
     with pytest.raises(sandlot.ConfigurationException, match="no API key"):
         sandbox.get_info(api_url="http://127.0.0.1:1")
+
+
+def test_a_watch_that_is_stopped_as_its_loop_ends_is_removed(server, sandbox):
+    def watches():
+        descriptors = Path(f"/proc/{server.agent_pid(sandbox.sandbox_id)}/fd").iterdir()
+        return sum("inotify" in os.path.realpath(each) for each in descriptors)
+
+    async def watch_briefly():
+        shared = await AsyncSandbox.connect(sandbox.sandbox_id)
+        async with await shared.files.watch_dir(".", print):
+            assert watches() == 1
+
+    asyncio.run(watch_briefly())
+    eventually(lambda: watches() == 0)

@@ -93,7 +93,7 @@ async def watch(agent):
 
 
 async def listen(agent):
-    async with processes.attach(agent, 2) as listener:
+    async with processes.attach(agent, 2, None, resumable=True, key=1) as listener:
         while not isinstance(event := await listener.next(30), processes.Exit):
             pass
         return event
@@ -107,8 +107,8 @@ OPERATIONS = {
     "listen": listen,
     "running": processes.running,
     "accounts": lambda agent: filesystem.accounts(agent, 0),
-    "poll": lambda agent: filesystem.poll_watcher(agent, "w"),
-    "feed": lambda agent: processes.feed(agent, 2, processes.Input.PIPE, b"x"),
+    "poll": lambda agent: filesystem.poll_watcher(agent, "w", 0, key=1),
+    "feed": lambda agent: processes.feed(agent, 2, processes.Input.PIPE, b"x", key=1),
 }
 
 
@@ -165,7 +165,7 @@ def test_text_has_one_nul_at_its_end(value):
 
 @pytest.mark.parametrize("name", OPERATIONS)
 @settings(seeded, max_examples=60)
-@given(st.sampled_from([b"", frame(Frame.OK, bytes(24))]), replies)
+@given(st.sampled_from([b"", frame(Frame.OK, bytes(36))]), replies)
 def test_any_reply_gives_a_result_or_an_error_that_the_edge_knows(name, opening, reply):
     try:
         outcome = against([opening + reply], OPERATIONS[name])
@@ -188,7 +188,7 @@ def test_any_status_can_be_sent_to_a_client(numbers, size, seconds, target, key)
 @seeded
 @given(st.lists(st.binary(max_size=50), max_size=5), st.integers(1, 40))
 def test_frames_are_the_same_however_they_are_split(chunks, step):
-    reply = frame(Frame.OK, bytes(24)) + b"".join(frame(Frame.DATA, c) for c in chunks)
+    reply = frame(Frame.OK, bytes(36)) + b"".join(frame(Frame.DATA, c) for c in chunks)
     reply += frame(Frame.OK)
     pieces = [reply[at : at + step] for at in range(0, len(reply), step)]
     assert against(pieces, read) == b"".join(chunks)

@@ -29,6 +29,7 @@ class AsyncWatchHandle:
         self._watcher = watcher
         self._stopped = False
         self._polling = False
+        self._exited = asyncio.Event()
         self._task = spawn(self._run(on_event, on_exit, timeout))
 
     async def _run(
@@ -54,17 +55,29 @@ class AsyncWatchHandle:
             failure = error
         finally:
             self._polling = False
-            with suppress(SandlotException):
+            try:
+                await notify(on_exit, failure)
+            finally:
+                self._exited.set()
+                await self._remove()
+
+    async def _remove(self) -> None:
+        with suppress(SandlotException):
+            try:
+                await asyncio.sleep(0)  # so that `stop` returns first
                 await self._watcher.remove(_FAREWELL_SECONDS)
-            await notify(on_exit, failure)
+            except asyncio.CancelledError:  # `asyncio.run` is ending, and waits for this
+                await self._watcher.remove(_FAREWELL_SECONDS)
+                raise
 
     async def stop(self) -> None:
         """Ends the watch, and waits for `on_exit`. A handler may call this too."""
         self._stopped = True
-        if self._task is not asyncio.current_task():
+        if self._task is not asyncio.current_task() and not self._task.done():
             if self._polling:
+                self._polling = False
                 self._task.cancel()
-            await asyncio.wait([self._task])
+            await self._exited.wait()
 
     async def __aenter__(self) -> Self:
         return self
