@@ -46,7 +46,9 @@ ExecStart=/bin/sh run
 def cached():
     """A folder with `root.ext4`, `vmlinuz` and `initrd.img`, kept until its recipe changes."""
     requirements = _requirements()
-    recipe = Path(__file__).read_text() + repr((requirements, programs.PACKAGES))
+    recipe = Path(__file__).read_text() + repr(
+        (requirements, programs.PACKAGES, programs.LIBRARY_PACKAGES)
+    )
     folder = harness.CACHE / f"vm-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
     harness.CACHE.mkdir(parents=True, exist_ok=True)
     with (harness.CACHE / "vm.lock").open("w") as lock:
@@ -92,7 +94,7 @@ def _build(folder, requirements):
 def _bootstrap(root):
     host = apt.host_sources()
     mirror = os.getenv("SANDLOT_DEBIAN_MIRROR") or host.mirror
-    packages = " ".join((_SYSTEM, *programs.PACKAGES.values())).split()
+    packages = " ".join((_SYSTEM, *programs.PACKAGES.values(), *programs.LIBRARY_PACKAGES)).split()
     command = [
         # However the build ends, these take its processes and mounts with them.
         *("setpriv", "--pdeathsig=KILL"),

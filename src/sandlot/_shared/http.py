@@ -88,7 +88,7 @@ def route_to(url: str, proxy: Any) -> Route:
 
         if not proxy_bypass(route.authority):
             proxy = getproxies().get(route.scheme) or getproxies().get("all")
-    return route._replace(proxy=_parse_proxy(proxy)) if proxy else route
+    return route._replace(proxy=parse_proxy(proxy)) if proxy else route
 
 
 @lru_cache(maxsize=64)
@@ -111,7 +111,7 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _parse_proxy(proxy: Any) -> Proxy:
+def parse_proxy(proxy: Any) -> Proxy:
     url = str(getattr(proxy, "url", proxy))
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")

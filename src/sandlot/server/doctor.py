@@ -19,7 +19,7 @@ from sandlot.server.agent import binary
 from sandlot.server.errors import SandlotError
 from sandlot.server.folder import DataFolder
 from sandlot.server.model import MIB, Size
-from sandlot.server.runtime import MachineSpec, probes
+from sandlot.server.runtime import MachineSpec, nftables, probes
 from sandlot.server.runtime.container import ContainerRuntime
 from sandlot.server.sandboxes.pool import greet
 from sandlot.server.settings import MIN_MEMORY_MB, Settings
@@ -39,7 +39,7 @@ class Finding:
 
 def require_basics() -> None:
     """The checks that cost nothing, for every start of the server."""
-    for check in (_root, _kernel, _programs):
+    for check in (_root, _kernel, _programs, nftables.require):
         check()
 
 
@@ -60,6 +60,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
                 "compiler": lambda: _compile(agent),
                 "cgroups": lambda: probes.cgroups(settings.cgroup_parent),
                 "user namespaces": probes.user_namespaces,
+                "nftables": probes.network,
                 "loop devices and ext4": lambda: probes.ext4(folder),
                 "erofs": lambda: probes.erofs(layer),
             }

@@ -17,6 +17,8 @@ class DataFolder:
         self.api_key = root / KEY_FILE
         self.database = root / "state" / "sandlot.db"
         self.master_key = root / "state" / "master-key"
+        self.authority = root / "state" / "authority.pem"
+        self.trust = root / "trust"
         self.layers = root / "layers"
         self.agents = root / "agents"
         self.sandboxes = root / "sandboxes"
@@ -26,7 +28,14 @@ class DataFolder:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Makes the folder if need be, and clears what an interrupted server left half made."""
-        private = (self.database.parent, self.layers, self.agents, self.sandboxes, self.cache)
+        private = (
+            self.database.parent,
+            self.layers,
+            self.trust,
+            self.agents,
+            self.sandboxes,
+            self.cache,
+        )
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             self._refuse_foreign(*private, self.scratch)

@@ -18,19 +18,24 @@ from sandlot.server.agent import binary
 from sandlot.server.api.app import App
 from sandlot.server.api.connection import IDLE_SECONDS, Connection
 from sandlot.server.blobs import Blobs
+from sandlot.server.egress.authority import Authority, trusted_by_host
+from sandlot.server.egress.gateway import Egress
 from sandlot.server.folder import DataFolder
 from sandlot.server.model import Build
 from sandlot.server.runtime.container import ContainerRuntime
 from sandlot.server.sandboxes.capacity import Capacity
 from sandlot.server.sandboxes.disk_guard import DiskGuard
 from sandlot.server.sandboxes.fleet import NODE, Fleet
+from sandlot.server.sandboxes.networking import Networking
 from sandlot.server.sandboxes.pool import Pool
 from sandlot.server.sandboxes.reconciler import Reconciler
+from sandlot.server.sealing import Sealer
+from sandlot.server.secrets import Secrets
 from sandlot.server.settings import Settings
 from sandlot.server.store import Store, builds, sandboxes
 from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
-from sandlot.server.templates import Templates, base
+from sandlot.server.templates import Templates, base, trust
 
 log = logging.getLogger(__name__)
 
@@ -54,19 +59,28 @@ def serve(settings: Settings) -> None:
 
         layers, agents = Blobs(folder.layers), Blobs(folder.agents)
         agent = binary.install(folder, agents, settings.agent_binary)
-        agents.keep_only({agent, *(each.agent for each in store.run_now(sandboxes.unended, NODE))})
+        unended = store.run_now(sandboxes.unended, NODE)
+        agents.keep_only({agent, *(each.agent for each in unended)})
+        egress, trusts = Egress(settings, Authority(folder)), Blobs(folder.trust)
+        trusted = trust.build(folder, trusts, trusted_by_host() + egress.authority.certificate)
+        trusts.keep_only({trusted, *(each.trust for each in unended if each.trust)})
         templates = Templates(_builds(settings, folder, store, layers))
         store.checkpoint()
 
-        pool = Pool(settings, runtime, layers, agents, agent)
+        pool = Pool(
+            settings, runtime, layers, agents, agent, trusts, trusted, egress.default.screen
+        )
         capacity = Capacity(settings, runtime.cpus)
-        fleet = Fleet(settings, store, templates, tokens, pool, capacity)
+        sealer = Sealer(tokens.key("sealing"))
+        secrets = Secrets(store, sealer, tokens.key("placeholders"))
+        networking = Networking(egress, sealer, secrets.reveal)
+        fleet = Fleet(settings, store, templates, tokens, pool, capacity, networking)
         reconciler = Reconciler(
             fleet, store, runtime, capacity, DiskGuard(settings.min_free_disk_mb)
         )
         url = _url(listener)
         grpc_port = _port(grpc_listener) if grpc_listener else None
-        app = App(fleet, keys, tokens, f"localhost:{_port(listener)}", grpc_port)
+        app = App(fleet, secrets, keys, tokens, f"localhost:{_port(listener)}", grpc_port)
         server = _HttpServer(app)
 
         async def run() -> None:

@@ -57,6 +57,22 @@ class SandboxRecord:
     idempotency_key: str | None
     request_digest: str | None
     end_reason: str | None = None
+    sealed_network: bytes | None = field(default=None, repr=False)  # None for the default
+    trust: str | None = None  # digest of the layer above its template's
+
+
+@dataclass(frozen=True, slots=True)
+class SecretRecord:
+    id: str
+    team_id: str
+    name: str
+    version: int
+    sealed: bytes = field(repr=False)
+    metadata: Mapping[str, str]
+    randomized: bool
+    created_at: int
+    updated_at: int
+    recent_keys: list[str]  # the idempotency keys of its last writes
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ PACKAGES = {
     "setpriv": "util-linux",
     "unshare": "util-linux",
 }
+LIBRARY_PACKAGES = ("libnftables1",)
 
 
 def installed(name: str) -> str | None:
@@ -27,7 +28,7 @@ def installed(name: str) -> str | None:
 
 def wanted_packages() -> list[str]:
     """Leaves out the package of a program that is here already: Debian's runc evicts Docker's."""
-    wanted = []
+    wanted = [*LIBRARY_PACKAGES]
     for name, packages in PACKAGES.items():
         own, *others = packages.split()
         wanted += others if installed(name) else [own, *others]

@@ -1,14 +1,46 @@
 """The server's settings. docs/configuration.md explains each."""
 
+from ipaddress import IPv4Network
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_core import PydanticCustomError
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from sandlot._local import DEFAULT_DATA_DIR, SetupError, read_config
 
 MIN_MEMORY_MB = 64
+
+
+def _listed(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _destinations(entries: tuple[str, ...]) -> tuple[str, ...]:
+    for entry in entries:
+        network, colon, port = entry.partition(":")
+        try:
+            IPv4Network(network)
+            if colon and not 0 < int(port) < 65536:
+                raise ValueError
+        except ValueError:
+            examples = "10.1.0.0/16, 10.1.2.3 or 10.1.2.3:5432"
+            raise PydanticCustomError(
+                "destination", f"Each entry should be like {examples}"
+            ) from None
+    return entries
+
+
+Entries = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_listed)]
+Destinations = Annotated[Entries, AfterValidator(_destinations)]
 
 
 class Settings(BaseSettings):
@@ -32,6 +64,12 @@ class Settings(BaseSettings):
     min_free_memory_mb: int = Field(256, ge=0)
     min_free_disk_mb: int = Field(2048, ge=0)
     pool_size: int = Field(8, ge=0, le=1000)
+
+    max_connections: int = Field(1024, ge=1)
+    guest_allow: Destinations = ()
+    caller_allow: Destinations = ()
+    upstream_proxy: str | None = Field(None, repr=False)
+    upstream_bypass: Entries = ()
 
     debian_mirror: str | None = None
     cgroup_parent: str | None = Field(None, pattern=r"^(/[\w@:-][\w@:.-]*)+$")

@@ -21,6 +21,7 @@ from sandlot.server.errors import (
 )
 from sandlot.server.sandboxes.fleet import Fleet
 from sandlot.server.sandboxes.pool import ID_LENGTH
+from sandlot.server.secrets import Secrets
 from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
 
@@ -36,12 +37,18 @@ log = logging.getLogger(__name__)
 
 class App:
     def __init__(
-        self, fleet: Fleet, keys: Keys, tokens: Tokens, domain: str, grpc_port: int | None
+        self,
+        fleet: Fleet,
+        secrets: Secrets,
+        keys: Keys,
+        tokens: Tokens,
+        domain: str,
+        grpc_port: int | None,
     ) -> None:
         self._fleet = fleet
         self._keys = keys
         self._tokens = tokens
-        self._control = control.application(fleet, tokens, domain, grpc_port)
+        self._control = control.application(fleet, secrets, tokens, domain, grpc_port)
         self._envd = envd.Envd()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -7,19 +7,18 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from sandlot import __version__
-from sandlot.server.api import errors, lifecycle, models, observation
+from sandlot.server.api import errors, lifecycle, models, network, observation, secrets
 from sandlot.server.errors import SandlotError, Unsupported
 from sandlot.server.sandboxes.fleet import Fleet
+from sandlot.server.secrets import Secrets
 from sandlot.server.teams.tokens import Tokens
 
 # Clients take a 404 on these to mean that the sandbox, template or volume is gone.
 _PLANNED = {
     "pause and resume": r"/sandboxes/[^/]+/(pause|resume|paused-retention)",
     "snapshots and forks": r"/sandboxes/[^/]+/(snapshots|fork)|/snapshots",
-    "network policy": r"/sandboxes/[^/]+/network",
     "templates other than base": r"(/v[23])?/templates(/.*)?|/default-templates",
     "volumes": r"/(volumes|volumecontent)(/.*)?",
-    "secrets": r"/secrets(/.*)?",
 }
 _PLANNED_ROUTES = {feature: re.compile(pattern) for feature, pattern in _PLANNED.items()}
 
@@ -30,7 +29,9 @@ def refuse_if_planned(path: str) -> None:
             raise Unsupported(f"Sandlot does not support {feature} yet")
 
 
-def application(fleet: Fleet, tokens: Tokens, domain: str, grpc_port: int | None) -> FastAPI:
+def application(
+    fleet: Fleet, vault: Secrets, tokens: Tokens, domain: str, grpc_port: int | None
+) -> FastAPI:
     app = FastAPI(
         title="Sandlot",
         version=__version__,
@@ -48,6 +49,8 @@ def application(fleet: Fleet, tokens: Tokens, domain: str, grpc_port: int | None
     )
     observation.add_routes(app, fleet)  # first, or /sandboxes/metrics would be taken for an id
     lifecycle.add_routes(app, fleet, tokens, domain, grpc_port)
+    network.add_routes(app, fleet)
+    secrets.add_routes(app, vault)
     return app
 
 

@@ -7,9 +7,10 @@ from urllib.parse import unquote
 from fastapi import FastAPI, Header, Query, Request, Response
 from pydantic import AwareDatetime
 
-from sandlot.server.api import models
+from sandlot.server.api import models, network_models
 from sandlot.server.errors import InvalidArgument
 from sandlot.server.model import SandboxQuery, State
+from sandlot.server.network import Network
 from sandlot.server.sandboxes.fleet import Fleet, NewSandbox
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.teams.tokens import Tokens
@@ -54,6 +55,7 @@ def add_routes(
             env=body.envVars or {},
             metadata=body.metadata or {},
             allow_internet=body.allow_internet_access,
+            network=body.network.wanted() if body.network else Network(),
         )
         return opened(await fleet.create(team_of(request), wanted, idempotency_key))
 
@@ -73,7 +75,8 @@ def add_routes(
         return models.listed(sandbox.record) | {
             "envdAccessToken": sandbox.access_token,
             "domain": domain,
-            "allowInternetAccess": False,  # whatever was asked for, there is no network yet
+            "allowInternetAccess": sandbox.record.allow_internet is not False,
+            "network": network_models.described(sandbox.network),
             "lifecycle": models.Lifecycle(),
         }
 

@@ -3,24 +3,16 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from sandlot.server.api.envd import VERSION as ENVD_VERSION
+from sandlot.server.api.network_models import NewNetwork
+from sandlot.server.api.requests import NO_PAUSE, Request
 from sandlot.server.errors import InvalidArgument, Unsupported
 from sandlot.server.model import MIB, SECOND, ChangeKind, FileType, SandboxRecord
 from sandlot.server.sandboxes.metrics import Sample
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_PAUSE = "pause is not available yet"
-_WHY_REFUSED = {
-    "autoPause": _PAUSE,
-    "autoResume": _PAUSE,
-    "pausedRetentionSeconds": _PAUSE,
-    "network": "sandboxes have no network yet",
-    "volumeMounts": "volumes are not available yet",
-    "mcp": "Sandlot has no MCP gateway",
-    "iam": "Sandlot does not mint workload identity tokens",
-}
 
 Level = Literal["debug", "info", "warn", "error"]
 
@@ -33,25 +25,7 @@ def from_datetime(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
-def _asks_for_something(value: Any) -> bool:
-    return bool(value) and value != {"enabled": False}
-
-
-class _Request(BaseModel):
-    """A field that Sandlot does not act on is accepted only when it is null, false or empty."""
-
-    model_config = ConfigDict(strict=True, extra="allow")
-
-    @model_validator(mode="after")
-    def _refuse_the_rest(self) -> Self:
-        for name, value in (self.model_extra or {}).items():
-            if _asks_for_something(value):
-                reason = _WHY_REFUSED.get(name, "Sandlot does not know this option")
-                raise Unsupported(f"{name[:100]} cannot be honoured: {reason}")
-        return self
-
-
-class NewSandbox(_Request):
+class NewSandbox(Request):
     templateID: str = Field(min_length=1, max_length=256)
     timeout: int | None = None
     cpuCount: int | None = None
@@ -59,33 +33,33 @@ class NewSandbox(_Request):
     envVars: dict[str, str] | None = None
     metadata: dict[str, str] | None = None
     secure: bool | None = Field(None, description="Every sandbox is secured, whatever this says.")
-    # Older clients send these two as true unless they are told otherwise.
     allow_internet_access: bool | None = None
-    autoPauseMemory: bool | None = None
+    network: NewNetwork | None = None
+    autoPauseMemory: bool | None = None  # older clients send it as true unless told otherwise
 
     @model_validator(mode="after")
     def _refuse_pause_options(self) -> Self:
         if self.autoPauseMemory is False:
-            raise Unsupported(f"autoPauseMemory cannot be honoured: {_PAUSE}")
+            raise Unsupported(f"autoPauseMemory cannot be honoured: {NO_PAUSE}")
         return self
 
 
-class Connect(_Request):
+class Connect(Request):
     timeout: int | None = None
     memory: bool | None = Field(None, description="Applies only when a sandbox is resumed.")
     cpuCount: int | None = Field(None, description="Applies only when a sandbox is resumed.")
     memoryMB: int | None = Field(None, description="Applies only when a sandbox is resumed.")
 
 
-class Timeout(_Request):
+class Timeout(Request):
     timeout: int
 
 
-class Refresh(_Request):
+class Refresh(Request):
     duration: int = 15
 
 
-class Resize(_Request):
+class Resize(Request):
     cpuCount: int | None = None
     memoryMB: int | None = None
 
@@ -161,6 +135,7 @@ class Detail(Listed):
     envdAccessToken: str
     domain: str
     allowInternetAccess: bool
+    network: dict[str, Any]
     lifecycle: Lifecycle
 
 

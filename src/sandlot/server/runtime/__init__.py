@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from sandlot.server.model import MIB, FileChange, Size
+from sandlot.server.network import Screen, Uplink
 
 MAX_CHANGES = 100_000
 MAX_CHANGED_PATH_BYTES = 32 * MIB
@@ -43,6 +44,15 @@ class Machine(Protocol):
 
     async def dial_agent(self) -> socket.socket:
         """A new non-blocking connection. Raises OSError if the agent is not there."""
+
+    async def dial_port(self, port: int, loopback: bool) -> socket.socket:
+        """A new non-blocking TCP connection. Raises ConnectionRefusedError if nothing listens.
+
+        Without `loopback`, a listener that is bound to the guest's loopback alone is not reached.
+        """
+
+    async def uplink(self, screen: Screen) -> Uplink:
+        """Always the same one, with this screen now in force. Must not overlap another call."""
 
     async def resize(self, size: Size) -> None:
         """Applies to running processes too. Must not be cancelled, nor overlap another.

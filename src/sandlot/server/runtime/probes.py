@@ -1,13 +1,17 @@
 """Real trials of kernel features, for `sandlot doctor`. Each raises SetupError with a fix."""
 
 import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sandlot._local import SetupError
 from sandlot.server import programs
 from sandlot.server.folder import DataFolder
-from sandlot.server.runtime import loop
+from sandlot.server.network import NAMESERVER, Screen
+from sandlot.server.runtime import linux, loop
 from sandlot.server.runtime.cgroups import CgroupParent, remove_if_empty
+from sandlot.server.runtime.container.uplink import ContainerUplink
 from sandlot.server.runtime.disks import Disks
 
 
@@ -31,6 +35,24 @@ def user_namespaces() -> str:
         "unshare", "--user", "true", hint="Run: sudo sysctl user.max_user_namespaces=65536"
     )
     return "made one"
+
+
+def network() -> str:
+    def attempt(folder: str) -> None:
+        linux.unshare(linux.CLONE_NEWNET)  # of this thread alone, which then ends
+        uplink = ContainerUplink(Path(folder, "rules"))
+        try:
+            uplink.apply(Screen(("127.0.0.0/8",), True, (NAMESERVER,)))
+        finally:
+            uplink.close()
+
+    try:
+        with ThreadPoolExecutor(1) as thread, tempfile.TemporaryDirectory() as folder:
+            thread.submit(attempt, folder).result()
+    except OSError as error:
+        modules = "nft_{ct,redir,chain_nat,reject_ipv4,limit,log} nfnetlink_log"
+        raise SetupError(str(error), f"Run: sudo modprobe -a {modules}") from error
+    return "loaded a sandbox's rules"
 
 
 def ext4(folder: DataFolder) -> str:

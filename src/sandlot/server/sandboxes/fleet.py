@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
 from sandlot.server.errors import (
@@ -25,12 +25,14 @@ from sandlot.server.model import (
     State,
     now,
 )
+from sandlot.server.network import EgressPolicy, Network
 from sandlot.server.runtime import Machine
 from sandlot.server.sandboxes import inputs, resizing, states
 from sandlot.server.sandboxes.capacity import Capacity
 from sandlot.server.sandboxes.files import Files
 from sandlot.server.sandboxes.journal import Journal
-from sandlot.server.sandboxes.pool import FIRST_GENERATION, Pool
+from sandlot.server.sandboxes.networking import Networking
+from sandlot.server.sandboxes.pool import FIRST_GENERATION, Pool, connect
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.settings import Settings
 from sandlot.server.store import Store
@@ -54,6 +56,7 @@ class NewSandbox:
     env: Mapping[str, str]
     metadata: Mapping[str, str]
     allow_internet: bool | None
+    network: Network
 
 
 class Fleet:
@@ -65,6 +68,7 @@ class Fleet:
         tokens: Tokens,
         pool: Pool,
         capacity: Capacity,
+        networking: Networking,
     ) -> None:
         self.sandboxes: dict[str, Sandbox] = {}  # includes those that are ending
         self.journal = Journal(store)
@@ -75,6 +79,7 @@ class Fleet:
         self._tokens = tokens
         self._pool = pool
         self._capacity = capacity
+        self._networking = networking
         self._by_key: dict[tuple[str, str], asyncio.Future[Sandbox]] = {}
         self._watchers: dict[str, asyncio.Task[None]] = {}
         self._teardowns: dict[str, asyncio.Task[None]] = {}
@@ -94,6 +99,8 @@ class Fleet:
             await asyncio.wait(self._work)
         for watcher in self._watchers.values():
             watcher.cancel()
+        for sandbox in self.sandboxes.values():
+            sandbox.disconnect()
         with suppress(Unavailable):
             await self.journal.flush()
 
@@ -139,11 +146,13 @@ class Fleet:
         build = self._templates.resolve(request.template)
         size = _size(request.cpus, request.memory_mb, self._pool.default_size)
         self._capacity.check_size(size)
+        policy = self._networking.policy(request.network.egress, request.allow_internet)
         self._capacity.admit(size)
         async with AsyncExitStack() as undo:
             undo.callback(self._capacity.release, size)
             booted = await self._pool.take(build, size)
             undo.push_async_callback(booted.machine.destroy)
+            uplink = await connect(booted.machine, policy.screen)
             started_at = now()
             record = SandboxRecord(
                 id=booted.sandbox_id,
@@ -162,10 +171,13 @@ class Fleet:
                 allow_internet=request.allow_internet,
                 idempotency_key=key,
                 request_digest=digest,
+                sealed_network=self._networking.seal(booted.sandbox_id, request.network),
+                trust=self._pool.trust,
             )
             await self._store.run(states.begin, record)
             undo.pop_all()
         sandbox = self._track(record, booted.machine)
+        self._networking.connect(sandbox, request.network, policy, uplink)
         sandbox.log(
             "info", f"created from {build.template_name}: {size.cpus} CPUs, {size.memory_mb} MiB"
         )
@@ -183,6 +195,7 @@ class Fleet:
         elif machine.alive:
             async with sandbox.changing:
                 await resizing.match_row(sandbox)
+                await self._networking.adopt(sandbox)
 
     def _track(self, record: SandboxRecord, machine: Machine) -> Sandbox:
         sandbox = Sandbox(record, machine, self._tokens.derive("access", record.id), self.journal)
@@ -233,7 +246,8 @@ class Fleet:
         except SandboxGone as error:
             raise _not_found(sandbox.id, sandbox.end_reason) from error
         with _host_failures(sandbox, "read the files of"):
-            return await sandbox.machine.changes(self._pool.layers(sandbox.record.build), path)
+            layers = self._pool.layers(sandbox.record.build, sandbox.record.trust)
+            return await sandbox.machine.changes(layers, path)
 
     async def set_timeout(self, sandbox: Sandbox, timeout: int, *, may_shorten: bool) -> None:
         self._check_timeout(timeout, least=0)
@@ -259,6 +273,32 @@ class Fleet:
             size = _size(cpus, memory_mb, sandbox.record.size)
             with _host_failures(sandbox, "resize"):
                 await resizing.resize(sandbox, size, self._store, self._capacity)
+
+    async def set_egress(
+        self, sandbox: Sandbox, wanted: EgressPolicy, internet: bool | None
+    ) -> None:
+        await asyncio.shield(self._spawn(self._set_egress(sandbox, wanted, internet)))
+
+    async def _set_egress(
+        self, sandbox: Sandbox, wanted: EgressPolicy, internet: bool | None
+    ) -> None:
+        policy = self._networking.policy(wanted, internet)
+        async with sandbox.changing:
+            if sandbox.end_reason:
+                raise _not_found(sandbox.id, sandbox.end_reason)
+            network = replace(sandbox.network, egress=wanted)
+            sealed = self._networking.seal(sandbox.id, network)
+            sandbox.record = await self._store.run(
+                states.set_network, sandbox.record, sealed, internet
+            )
+            sandbox.network = network
+            if sandbox.gateway:  # first, since it is what enforces the policy
+                sandbox.gateway.update(policy)
+            with _host_failures(sandbox, "change the network of"):
+                uplink = await sandbox.machine.uplink(policy.screen)
+            if sandbox.gateway is None:
+                self._networking.connect(sandbox, network, policy, uplink)
+        sandbox.log("info", "its network policy was changed")
 
     async def kill(self, sandbox: Sandbox) -> None:
         """Returns once nothing of it is left."""

@@ -16,6 +16,7 @@ from sandlot.server.agent.wire import Frame
 from sandlot.server.blobs import Blobs
 from sandlot.server.errors import SandlotError, Unavailable
 from sandlot.server.model import Build, Size
+from sandlot.server.network import Screen, Uplink
 from sandlot.server.runtime import Machine, MachineSpec, Runtime
 from sandlot.server.settings import Settings
 
@@ -43,9 +44,20 @@ class Booted:
 
 class Pool:
     def __init__(
-        self, settings: Settings, runtime: Runtime, layers: Blobs, agents: Blobs, agent: str
+        self,
+        settings: Settings,
+        runtime: Runtime,
+        layers: Blobs,
+        agents: Blobs,
+        agent: str,
+        trusts: Blobs,
+        trust: str,
+        screen: Screen,
     ) -> None:
         self.agent = agent
+        self.trust = trust
+        self._trusts = trusts
+        self._screen = screen
         self.default_size = Size(
             min(settings.default_cpus, runtime.cpus), settings.default_memory_mb
         )
@@ -58,8 +70,11 @@ class Pool:
         self._wanted = asyncio.Event()
         self._closing = False
 
-    def layers(self, build: Build) -> tuple[Path, ...]:
-        return tuple(map(self._layers.path, build.layers))
+    def layers(self, build: Build, trust: str | None) -> tuple[Path, ...]:
+        return (
+            *map(self._layers.path, build.layers),
+            *([self._trusts.path(trust)] if trust else []),
+        )
 
     async def take(self, build: Build, size: Size) -> Booted:
         """A machine that is the caller's to destroy. Must not be cancelled."""
@@ -88,7 +103,7 @@ class Pool:
         machine = await self._runtime.start(
             MachineSpec(
                 name=machine_name(sandbox_id, FIRST_GENERATION),
-                layers=self.layers(build),
+                layers=self.layers(build, self.trust),
                 agent=self._agent_path,
                 size=size,
                 disk_mb=self._settings.disk_mb,
@@ -96,6 +111,7 @@ class Pool:
             )
         )
         try:
+            await connect(machine, self._screen)  # which nothing serves until it is claimed
             await greet(machine)
         except BaseException:
             await machine.destroy()
@@ -128,6 +144,13 @@ class Pool:
     def close(self) -> None:
         self._closing = True
         self._wanted.set()
+
+
+async def connect(machine: Machine, screen: Screen) -> Uplink:
+    try:
+        return await machine.uplink(screen)
+    except OSError as error:
+        raise Unavailable(f"the host could not set up a sandbox's network: {error}") from error
 
 
 async def greet(machine: Machine) -> None:

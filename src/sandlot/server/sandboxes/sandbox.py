@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from sandlot.server.agent import filesystem
 from sandlot.server.agent.channel import Agent
+from sandlot.server.egress.gateway import Gateway
 from sandlot.server.errors import (
     DiskFull,
     SandboxGone,
@@ -16,10 +17,12 @@ from sandlot.server.errors import (
     Unavailable,
 )
 from sandlot.server.model import SandboxRecord, now
+from sandlot.server.network import IngressPolicy, Network
 from sandlot.server.runtime import Machine
 from sandlot.server.sandboxes.accounts import Accounts
 from sandlot.server.sandboxes.journal import Journal
 from sandlot.server.sandboxes.metrics import History
+from sandlot.server.templates import trust
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _DYING_SECONDS = 10  # from a dying agent's sockets closing to its disk being unmounted
@@ -36,6 +39,8 @@ class Sandbox:
         self.machine = machine
         self.access_token = access_token
         self.agent = Agent(self._dial, self._explain)
+        self.network = Network(ingress=IngressPolicy(public=False))  # until it is connected
+        self.gateway: Gateway | None = None
         self.metrics = History(record.started_at)
         self.changing = asyncio.Lock()  # held from reading `record` to storing its successor
         self.frozen = False  # by the disk guard
@@ -57,6 +62,11 @@ class Sandbox:
         if self.end_reason is None:
             self.end_reason = reason
             self._ending.set()
+            self.disconnect()
+
+    def disconnect(self) -> None:
+        if self.gateway:
+            self.gateway.close()
 
     async def _dial(self) -> socket.socket:
         if self.end_reason:
@@ -94,7 +104,7 @@ class Sandbox:
             "E2B_SANDBOX_ID": record.id,
             "E2B_TEMPLATE_ID": record.build.template_id,
         }
-        return {"PATH": _DEFAULT_PATH, **record.build.env, **own, **record.env}
+        return {"PATH": _DEFAULT_PATH, **trust.VARIABLES, **record.build.env, **own, **record.env}
 
     async def measured(self) -> History:
         """Its metrics, with at least one sample."""

@@ -38,6 +38,13 @@ def set_size(connection: sa.Connection, record: SandboxRecord, size: Size) -> Sa
     return replace(record, size=size)
 
 
+def set_network(
+    connection: sa.Connection, record: SandboxRecord, sealed: bytes | None, internet: bool | None
+) -> SandboxRecord:
+    _require(rows.swap(connection, record, network=sealed, allow_internet=internet), record)
+    return replace(record, sealed_network=sealed, allow_internet=internet)
+
+
 def decide_end(connection: sa.Connection, record: SandboxRecord, reason: str) -> SandboxRecord:
     assert record.state is State.RUNNING
     swapped = rows.swap(
@@ -55,7 +62,9 @@ def finish(connection: sa.Connection, record: SandboxRecord, reason: str) -> Non
     if reason == KILLED:
         _require(rows.delete(connection, record), record)
         return
-    emptied: dict[str, object] = {"env": {}, "idempotency_key": None, "request_digest": None}
+    emptied: dict[str, object] = {"env": {}} | dict.fromkeys(
+        ("idempotency_key", "request_digest", "network")
+    )
     swapped = rows.swap(
         connection, record, state=State.ENDED, end_reason=reason, end_at=now(), **emptied
     )

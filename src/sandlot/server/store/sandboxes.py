@@ -30,6 +30,8 @@ def insert(connection: sa.Connection, record: SandboxRecord) -> None:
         "allow_internet": record.allow_internet,
         "idempotency_key": record.idempotency_key,
         "request_digest": record.request_digest,
+        "network": record.sealed_network,
+        "trust": record.trust,
     }
     connection.execute(sandboxes.insert(), row)
     if pairs := record.metadata.items():
@@ -114,6 +116,8 @@ def _load(connection: sa.Connection, select: sa.Select[*tuple[Any, ...]]) -> lis
             idempotency_key=row.idempotency_key,
             request_digest=row.request_digest,
             end_reason=row.end_reason,
+            sealed_network=row.network,
+            trust=row.trust,
         )
         for row in rows
     ]

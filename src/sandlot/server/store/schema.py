@@ -62,6 +62,8 @@ sandboxes = sa.Table(
     sa.Column("idempotency_key", sa.String),
     sa.Column("request_digest", sa.String),
     sa.Column("end_reason", sa.String),
+    sa.Column("network", sa.LargeBinary),
+    sa.Column("trust", sa.String),
     sa.Index("sandboxes_by_start", "team_id", "state", "started_at", "id"),
     sa.Index("sandboxes_by_end", "state", "end_at"),
     sa.Index("sandboxes_by_idempotency_key", "team_id", "idempotency_key", unique=True),
@@ -84,4 +86,20 @@ sandbox_logs = sa.Table(
     sa.Column("level", sa.String, nullable=False),
     sa.Column("message", sa.String, nullable=False),
     sa.Index("sandbox_logs_by_sandbox", "sandbox_id", "id"),
+)
+
+secrets = sa.Table(
+    "secrets",
+    metadata,
+    sa.Column("id", sa.String, primary_key=True),
+    sa.Column("team_id", sa.ForeignKey("teams.id"), nullable=False),
+    sa.Column("name", sa.String, nullable=False),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("sealed", sa.LargeBinary, nullable=False),
+    sa.Column("metadata", sa.JSON, nullable=False),
+    sa.Column("randomized", sa.Boolean, nullable=False),
+    sa.Column("created_at", sa.BigInteger, nullable=False),
+    sa.Column("updated_at", sa.BigInteger, nullable=False),
+    sa.Column("recent_keys", sa.JSON, nullable=False),
+    sa.Index("secrets_by_name", "team_id", "name", unique=True),
 )

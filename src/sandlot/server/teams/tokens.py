@@ -27,6 +27,9 @@ class Tokens:
         digest = hmac.digest(self._key, f"{purpose}:{subject}".encode(), "sha256").hex()
         return f"{subject}_{digest}" if purpose == "access" else digest
 
+    def key(self, purpose: Literal["sealing", "placeholders"]) -> bytes:
+        return hmac.digest(self._key, f"key:{purpose}".encode(), "sha256")
+
     @staticmethod
     def claimed_sandbox(token: bytes) -> bytes:
         """The id that an access token starts with, or nothing. It proves nothing by itself."""

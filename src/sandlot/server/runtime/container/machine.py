@@ -9,21 +9,25 @@ import shutil
 import signal
 import socket
 import threading
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from sandlot.server.errors import WrongState
 from sandlot.server.model import MIB, FileChange, Size
+from sandlot.server.network import GUEST_ADDRESS, Screen, Uplink
 from sandlot.server.runtime import Usage, linux
 from sandlot.server.runtime.cgroups import Cgroup, cgroup_at, remove_if_empty
 from sandlot.server.runtime.container import hardware, sizing
 from sandlot.server.runtime.container.surveyor import Surveyor
+from sandlot.server.runtime.container.uplink import ContainerUplink
 from sandlot.server.runtime.descriptors import closing, readable
 from sandlot.server.runtime.oom import OomWitness
 
 _AGENT_SOCKET = "\0sandlot-agent"
 _RECORD = "machine.json"
+_RULES = "rules.nft"
 _RESIZING = "resizing"  # a file that exists while the limits may disagree with each other
 _EXIT_SECONDS = 60
 
@@ -55,6 +59,7 @@ class Container:
         self._usage: Usage | None = None
         self._showing = threading.Lock()  # held from reading the size to showing it to the guest
         self._surveying = asyncio.Lock()  # so that one guest takes only one of the threads
+        self._uplink: ContainerUplink | None = None
         self._oom = OomWitness()
         self._oom_kills_survived = 0
         self._rebooted = False
@@ -111,13 +116,45 @@ class Container:
         poll.register(self.pidfd, select.POLLIN)
         return not poll.poll(0)
 
-    async def dial_agent(self) -> socket.socket:
-        # The name is abstract, so it belongs to the net namespace in which the socket is made.
+    @contextmanager
+    def _in_its_network(self) -> Iterator[None]:
+        """Moves the calling thread, so the block must not await."""
         linux.setns(self.pidfd, linux.CLONE_NEWNET)
         try:
-            connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+            yield
         finally:
             linux.setns(self._host.net_namespace, linux.CLONE_NEWNET)
+
+    async def uplink(self, screen: Screen) -> Uplink:
+        if self._uplink and self._uplink.has(screen):
+            return self._uplink
+        return await asyncio.to_thread(self._screen_uplink, screen)
+
+    def _screen_uplink(self, screen: Screen) -> Uplink:
+        with self._in_its_network():
+            self._uplink = self._uplink or ContainerUplink(self.folder / _RULES)
+            self._uplink.apply(screen)
+        return self._uplink
+
+    async def dial_port(self, port: int, loopback: bool) -> socket.socket:
+        for address in ("127.0.0.1", "::1", GUEST_ADDRESS) if loopback else (GUEST_ADDRESS,):
+            family = socket.AF_INET6 if ":" in address else socket.AF_INET
+            with (
+                ExitStack() as undo,
+                suppress(OSError if family == socket.AF_INET6 else ConnectionError),
+            ):  # it may have no IPv6
+                with self._in_its_network():
+                    connection = undo.enter_context(socket.socket(family))
+                connection.setblocking(False)
+                await asyncio.get_running_loop().sock_connect(connection, (address, port))
+                if connection.getsockname() != connection.getpeername():  # TCP can dial itself
+                    undo.pop_all()
+                    return connection
+        raise ConnectionRefusedError(errno.ECONNREFUSED, f"nothing listens on port {port}")
+
+    async def dial_agent(self) -> socket.socket:
+        with self._in_its_network():  # an abstract name belongs to the socket's net namespace
+            connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         try:
             while (error := connection.connect_ex(_AGENT_SOCKET)) == errno.EAGAIN:  # noqa: ASYNC110
                 await asyncio.sleep(0.01)  # a full backlog cannot be polled for
@@ -250,6 +287,8 @@ class Container:
         return "it was killed on the host, from outside Sandlot, or else its agent crashed"
 
     async def destroy(self) -> None:
+        if self._uplink:
+            self._uplink.close()  # its sockets would keep the net namespace alive
         if self.pidfd >= 0:
             with suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)

@@ -1,0 +1,1 @@
+"""Carries guests' traffic out, under their policies. `gateway` is where it begins."""

@@ -1,0 +1,73 @@
+"""Gives each sandbox its network, and keeps that in step with its row."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from pydantic import TypeAdapter
+
+from sandlot.server.egress.gateway import Egress, Gateway
+from sandlot.server.egress.policy import Policy
+from sandlot.server.errors import InvalidArgument, Unavailable
+from sandlot.server.model import SandboxRecord
+from sandlot.server.network import EgressPolicy, IngressPolicy, Network, Uplink
+from sandlot.server.sandboxes.sandbox import Sandbox
+from sandlot.server.sealing import Sealer
+
+_JSON = TypeAdapter(Network)
+_DEFAULT = Network()
+
+
+class Networking:
+    def __init__(
+        self, egress: Egress, sealer: Sealer, reveal: Callable[[str, str], Awaitable[bytes | None]]
+    ) -> None:
+        """`reveal` takes a team's id and a placeholder."""
+        self._egress = egress
+        self._sealer = sealer
+        self._reveal = reveal
+
+    def policy(self, wanted: EgressPolicy, internet: bool | None) -> Policy:
+        """Raises InvalidArgument."""
+        return self._egress.policy(wanted, internet is not False)
+
+    def seal(self, sandbox_id: str, network: Network) -> bytes | None:
+        """Rules and a proxy can hold credentials."""
+        if network == _DEFAULT:
+            return None
+        try:
+            return self._sealer.seal(_JSON.dump_json(network), _place(sandbox_id))
+        except ValueError:
+            raise InvalidArgument("the network's settings are not valid Unicode") from None
+
+    def connect(self, sandbox: Sandbox, network: Network, policy: Policy, uplink: Uplink) -> None:
+        record = sandbox.record
+        reveal = partial(self._reveal, record.team_id)
+        sandbox.network = network
+        if sandbox.end_reason is None:
+            sandbox.gateway = Gateway(self._egress, uplink, policy, reveal, record.env.values())
+
+    def _stored(self, record: SandboxRecord) -> Network:
+        if record.sealed_network is None:
+            return _DEFAULT
+        return _JSON.validate_json(self._sealer.open(record.sealed_network, _place(record.id)))
+
+    async def adopt(self, sandbox: Sandbox) -> None:
+        """A network that this server cannot honour is closed, both ways."""
+        network = Network(ingress=IngressPolicy(public=False))
+        try:
+            network = self._stored(sandbox.record)
+            policy = self.policy(network.egress, sandbox.record.allow_internet)
+        except (InvalidArgument, Unavailable) as error:
+            sandbox.log(
+                "error", f"its internet access is off until its network is set again: {error}"
+            )
+            policy = self.policy(EgressPolicy(), internet=False)
+        sandbox.network = network
+        try:
+            self.connect(sandbox, network, policy, await sandbox.machine.uplink(policy.screen))
+        except OSError as error:
+            sandbox.log("error", f"the host could not give it back its network: {error}")
+
+
+def _place(sandbox_id: str) -> str:
+    return f"the network of sandbox {sandbox_id}"
