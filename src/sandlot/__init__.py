@@ -23,8 +23,9 @@ _MODULES = {
     "_async.native.input": "AsyncCommandInputHandle",
     "_async.native.pty": "AsyncPty",
     "_async.native.watch": "AsyncWatchHandle",
-    "_async.paginator": "AsyncSandboxPaginator",
+    "_async.paginator": "AsyncSandboxPaginator AsyncSecretPaginator",
     "_async.sandbox": "AsyncSandbox",
+    "_async.secret": "AsyncSecret",
     "_client": "E2B E2BClientParams Sandlot",
     "_shared.config": "ApiParams ConnectionConfig HttpVersion ProxyTypes RetryPolicy",
     "_shared.entries": """
@@ -32,11 +33,19 @@ _MODULES = {
         TransferProgress TransferResult WriteData WriteEntry WriteInfo
     """,
     "_shared.git_state": "GitBranches GitFileStatus GitResetMode GitStatus",
+    "_shared.network": """
+        ALL_TRAFFIC SandboxEgressEntry SandboxEgressProxyInfo SandboxEgressProxyOpts
+        SandboxEgressProxyTLSInfo SandboxEgressProxyTLSOpts SandboxNetworkInfo SandboxNetworkOpts
+        SandboxNetworkRule SandboxNetworkRuleInfo SandboxNetworkRules SandboxNetworkSelector
+        SandboxNetworkSelectorContext SandboxNetworkTransform SandboxNetworkTransformContext
+        SandboxNetworkTransformResolver SandboxNetworkUpdate
+    """,
     "_shared.results": "CommandResult ProcessInfo PtyOutput PtySize Stderr Stdout Username",
     "_shared.sandboxes": """
         SandboxInfo SandboxInfoLifecycle SandboxLifecycle SandboxListOrder SandboxLogEntry
         SandboxMetrics SandboxQuery SandboxState
     """,
+    "_shared.secrets": "SecretInfo",
     "_shared.signing": "get_signature",
     "_sync.commands": "Commands",
     "_sync.downloads": "FileStreamReader",
@@ -45,14 +54,16 @@ _MODULES = {
     "_sync.native.handles": "CommandHandle",
     "_sync.native.pty": "Pty",
     "_sync.native.watch": "WatchHandle",
-    "_sync.paginator": "SandboxPaginator",
+    "_sync.paginator": "SandboxPaginator SecretPaginator",
     "_sync.sandbox": "Sandbox",
+    "_sync.secret": "Secret",
     "exceptions": """
         AuthenticationException CommandExitException ConfigurationException FileNotFoundException
         GitAuthException GitUpstreamException
         GuestUnresponsiveException InvalidArgumentException NotEnoughSpaceException
         NotFoundException RateLimitException SandboxException SandboxNotFoundException
         SandboxNotRunningException SandboxUnreachableException SandlotException
+        SecretException SecretNotFoundException
         ServiceBusyException TemplateException TemplateNotFoundException TimeoutException
         UnsupportedException
     """,

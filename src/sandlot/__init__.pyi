@@ -7,8 +7,9 @@ from sandlot._async.native.handles import AsyncCommandHandle, OutputHandler
 from sandlot._async.native.input import AsyncCommandInputHandle
 from sandlot._async.native.pty import AsyncPty
 from sandlot._async.native.watch import AsyncWatchHandle
-from sandlot._async.paginator import AsyncSandboxPaginator
+from sandlot._async.paginator import AsyncSandboxPaginator, AsyncSecretPaginator
 from sandlot._async.sandbox import AsyncSandbox
+from sandlot._async.secret import AsyncSecret
 from sandlot._client import E2B, E2BClientParams, Sandlot
 from sandlot._shared.config import ApiParams, ConnectionConfig, HttpVersion, ProxyTypes, RetryPolicy
 from sandlot._shared.entries import (
@@ -26,6 +27,25 @@ from sandlot._shared.entries import (
     WriteInfo,
 )
 from sandlot._shared.git_state import GitBranches, GitFileStatus, GitResetMode, GitStatus
+from sandlot._shared.network import (
+    ALL_TRAFFIC,
+    SandboxEgressEntry,
+    SandboxEgressProxyInfo,
+    SandboxEgressProxyOpts,
+    SandboxEgressProxyTLSInfo,
+    SandboxEgressProxyTLSOpts,
+    SandboxNetworkInfo,
+    SandboxNetworkOpts,
+    SandboxNetworkRule,
+    SandboxNetworkRuleInfo,
+    SandboxNetworkRules,
+    SandboxNetworkSelector,
+    SandboxNetworkSelectorContext,
+    SandboxNetworkTransform,
+    SandboxNetworkTransformContext,
+    SandboxNetworkTransformResolver,
+    SandboxNetworkUpdate,
+)
 from sandlot._shared.results import (
     CommandResult,
     ProcessInfo,
@@ -45,6 +65,7 @@ from sandlot._shared.sandboxes import (
     SandboxQuery,
     SandboxState,
 )
+from sandlot._shared.secrets import SecretInfo
 from sandlot._shared.signing import get_signature
 from sandlot._sync.commands import Commands
 from sandlot._sync.downloads import FileStreamReader
@@ -53,8 +74,9 @@ from sandlot._sync.git import Git
 from sandlot._sync.native.handles import CommandHandle
 from sandlot._sync.native.pty import Pty
 from sandlot._sync.native.watch import WatchHandle
-from sandlot._sync.paginator import SandboxPaginator
+from sandlot._sync.paginator import SandboxPaginator, SecretPaginator
 from sandlot._sync.sandbox import Sandbox
+from sandlot._sync.secret import Secret
 from sandlot.exceptions import (
     AuthenticationException,
     CommandExitException,
@@ -72,6 +94,8 @@ from sandlot.exceptions import (
     SandboxNotRunningException,
     SandboxUnreachableException,
     SandlotException,
+    SecretException,
+    SecretNotFoundException,
     ServiceBusyException,
     TemplateException,
     TemplateNotFoundException,
@@ -81,6 +105,7 @@ from sandlot.exceptions import (
 
 __version__: str
 __all__ = [
+    "ALL_TRAFFIC",
     "E2B",
     "ApiParams",
     "AsyncCommandHandle",
@@ -92,6 +117,8 @@ __all__ = [
     "AsyncPty",
     "AsyncSandbox",
     "AsyncSandboxPaginator",
+    "AsyncSecret",
+    "AsyncSecretPaginator",
     "AsyncWatchHandle",
     "AsyncWriteData",
     "AuthenticationException",
@@ -132,6 +159,11 @@ __all__ = [
     "RateLimitException",
     "RetryPolicy",
     "Sandbox",
+    "SandboxEgressEntry",
+    "SandboxEgressProxyInfo",
+    "SandboxEgressProxyOpts",
+    "SandboxEgressProxyTLSInfo",
+    "SandboxEgressProxyTLSOpts",
     "SandboxException",
     "SandboxInfo",
     "SandboxInfoLifecycle",
@@ -139,6 +171,17 @@ __all__ = [
     "SandboxListOrder",
     "SandboxLogEntry",
     "SandboxMetrics",
+    "SandboxNetworkInfo",
+    "SandboxNetworkOpts",
+    "SandboxNetworkRule",
+    "SandboxNetworkRuleInfo",
+    "SandboxNetworkRules",
+    "SandboxNetworkSelector",
+    "SandboxNetworkSelectorContext",
+    "SandboxNetworkTransform",
+    "SandboxNetworkTransformContext",
+    "SandboxNetworkTransformResolver",
+    "SandboxNetworkUpdate",
     "SandboxNotFoundException",
     "SandboxNotRunningException",
     "SandboxPaginator",
@@ -147,6 +190,11 @@ __all__ = [
     "SandboxUnreachableException",
     "Sandlot",
     "SandlotException",
+    "Secret",
+    "SecretException",
+    "SecretInfo",
+    "SecretNotFoundException",
+    "SecretPaginator",
     "ServiceBusyException",
     "Stderr",
     "Stdout",

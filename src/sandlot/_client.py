@@ -7,7 +7,9 @@ from sandlot._shared.config import ApiParams, merged
 
 if TYPE_CHECKING:
     from sandlot._async import sandbox as asynchronous
+    from sandlot._async import secret as asynchronous_secret
     from sandlot._sync import sandbox as synchronous
+    from sandlot._sync import secret as synchronous_secret
 
 T = TypeVar("T")
 
@@ -43,6 +45,20 @@ class Sandlot:
         from sandlot._async.sandbox import AsyncSandbox
 
         return self._bind(AsyncSandbox)
+
+    @cached_property
+    def Secret(self) -> "type[synchronous_secret.Secret]":
+        """`sandlot.Secret`, for this server."""
+        from sandlot._sync.secret import Secret
+
+        return self._bind(Secret)
+
+    @cached_property
+    def AsyncSecret(self) -> "type[asynchronous_secret.AsyncSecret]":
+        """`sandlot.AsyncSecret`, for this server."""
+        from sandlot._async.secret import AsyncSecret
+
+        return self._bind(AsyncSecret)
 
 
 E2B = Sandlot

@@ -138,6 +138,17 @@ class GitUpstreamException(SandboxException):
     hint = "Name the `remote` and `branch`, or push once with `set_upstream=True`."
 
 
+class SecretException(SandlotException):
+    """A call about a secret was refused. `code` says why: `invalid_argument`, `already_exists`."""
+
+    code = "secret"
+
+
+class SecretNotFoundException(SecretException):
+    code = "secret_not_found"
+    hint = "`sandlot secret list` shows those that exist."
+
+
 class ServiceBusyException(SandlotException):
     """The server, or a proxy before it, cannot take the request now."""
 

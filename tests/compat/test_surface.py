@@ -17,11 +17,11 @@ import sandlot
 
 # For features that docs/compatibility.md lists as refused, and E2B's generated REST client.
 ABSENT = re.compile(
-    "Templ|Build|Volume|Secret|Snapshot|Network|Egress|Iam|Mcp|OnTimeout|OnResume|LogEntry|ReadyCmd"
-    "|wait_for_|build_logger|CopyItem|Dockerfile|ALL_TRAFFIC|FileUpload"
+    "Templ|Build|Volume|Snapshot|Iam|Mcp|OnTimeout|OnResume|LogEntry|ReadyCmd"
+    "|wait_for_|build_logger|CopyItem|Dockerfile|FileUpload"
     "|^ApiClient$|^client$"
 )
-ABSENT_MEMBERS = re.compile("pause|fork|snapshot|network|mcp|^from_dict$")
+ABSENT_MEMBERS = re.compile("pause|fork|snapshot|iam_token|mcp|^from_dict$")
 NAMES = sorted({name for name in e2b.__all__ if not ABSENT.search(name)})
 CLASSES = {name: getattr(e2b, name) for name in NAMES if isinstance(getattr(e2b, name), type)}
 for _name in ("Commands", "Filesystem", "Pty", "Git"):
@@ -30,6 +30,7 @@ CLASSES |= {
     name: getattr(filesystem, name) for name in ("FileStreamReader", "AsyncFileStreamReader")
 }
 CLASSES = {name: kind for name, kind in CLASSES.items() if kind.__module__ != "builtins"}
+del CLASSES["SandboxNetworkTransformContext"]  # its one field is `iam`
 
 
 def members(kind):
@@ -55,6 +56,7 @@ def assert_accepts_the_same(ours, theirs):
 
 def test_every_name_is_exported():
     assert [name for name in NAMES if name not in sandlot.__all__] == []
+    assert sandlot.ALL_TRAFFIC == e2b.ALL_TRAFFIC
     assert_accepts_the_same(sandlot.get_signature, e2b.get_signature)
     assert sandlot.get_signature("p", "read", None, "t") == e2b.get_signature(
         "p", "read", None, "t"

@@ -1,36 +1,28 @@
 """Lists that come a page at a time."""
 
-from collections.abc import AsyncIterator, Mapping
-from typing import Any, Unpack
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, ClassVar, Generic, TypeVar, Unpack
 
 from sandlot._async.connection import configure, control
 from sandlot._shared import http
 from sandlot._shared.call import Call
 from sandlot._shared.config import ApiParams, merged
 from sandlot._shared.sandboxes import SandboxInfo, SandboxListOrder, SandboxQuery
-from sandlot.exceptions import SandboxException
+from sandlot._shared.secrets import SecretInfo, as_secret_errors
+from sandlot.exceptions import SandboxException, SandlotException, SecretException
 
-_OPERATION = "Sandbox.list"
-
-
-def _page(reply: Any) -> list[SandboxInfo]:
-    return [*map(SandboxInfo._parse, reply)]
+T = TypeVar("T")
 
 
-class AsyncSandboxPaginator:
-    """Iterate over it for every sandbox, or call `next_items` while `has_next` is true."""
+class _Paginator(ABC, Generic[T]):
+    _operation: ClassVar[str]
+    _error: ClassVar[type[SandlotException]]
 
     def __init__(
-        self,
-        query: SandboxQuery | None = None,
-        limit: int | None = None,
-        next_token: str | None = None,
-        order: SandboxListOrder | None = None,
-        **opts: Unpack[ApiParams],
+        self, limit: int | None = None, next_token: str | None = None, **opts: Unpack[ApiParams]
     ) -> None:
-        self.query = query
         self.limit = limit
-        self._order = order
         self._opts = merged({}, opts)
         self._next_token = next_token
         self._has_next = True
@@ -42,29 +34,74 @@ class AsyncSandboxPaginator:
 
     @property
     def next_token(self) -> str | None:
-        """Where the next page begins, for a later `Sandbox.list`."""
+        """Where the next page begins, for a later `list`."""
         return self._next_token
 
     def _turn_page(self, headers: Mapping[str, str]) -> None:
         self._next_token = headers.get("x-next-token")
         self._has_next = bool(self._next_token)
 
-    async def next_items(self, **opts: Unpack[ApiParams]) -> list[SandboxInfo]:
+    async def _get(
+        self, call: Call, path: str, parse: Callable[[Any], T], **filters: object
+    ) -> list[T]:
+        target = path + http.query(**filters, limit=self.limit, nextToken=self._next_token)
+        return await control(
+            call, "GET", target, lambda reply: [*map(parse, reply)], on_headers=self._turn_page
+        )
+
+    @abstractmethod
+    async def _page(self, call: Call) -> list[T]: ...
+
+    async def next_items(self, **opts: Unpack[ApiParams]) -> list[T]:
         """Fetches the next page.
 
         Raises:
-            SandboxException: If there is none.
+            SandboxException: If there is none. For secrets, `SecretException`.
         """
-        call = Call(await configure(merged(self._opts, opts), _OPERATION, None), _OPERATION)
+        config = await configure(merged(self._opts, opts), self._operation, None)
+        call = Call(config, self._operation)
         if not self._has_next:
             hint = "Check `has_next` first."
-            raise call.error(SandboxException, "No more items to fetch", code="closed", hint=hint)
-        filters = (self.query or SandboxQuery())._parameters()
-        paging = {"limit": self.limit, "nextToken": self._next_token, "order": self._order}
-        target = "/v2/sandboxes" + http.query(**filters, **paging)
-        return await control(call, "GET", target, _page, on_headers=self._turn_page)
+            raise call.error(self._error, "No more items to fetch", code="closed", hint=hint)
+        return await self._page(call)
 
-    async def __aiter__(self) -> AsyncIterator[SandboxInfo]:
+    async def __aiter__(self) -> AsyncIterator[T]:
         while self._has_next:
             for info in await self.next_items():
                 yield info
+
+
+class AsyncSandboxPaginator(_Paginator[SandboxInfo]):
+    """Iterate over it for every sandbox, or call `next_items` while `has_next` is true."""
+
+    _operation = "Sandbox.list"
+    _error = SandboxException
+
+    def __init__(
+        self,
+        query: SandboxQuery | None = None,
+        limit: int | None = None,
+        next_token: str | None = None,
+        order: SandboxListOrder | None = None,
+        **opts: Unpack[ApiParams],
+    ) -> None:
+        super().__init__(limit, next_token, **opts)
+        self.query = query
+        self._order = order
+
+    async def _page(self, call: Call) -> list[SandboxInfo]:
+        filters = (self.query or SandboxQuery())._parameters()
+        return await self._get(
+            call, "/v2/sandboxes", SandboxInfo._parse, **filters, order=self._order
+        )
+
+
+class AsyncSecretPaginator(_Paginator[SecretInfo]):
+    """Iterate over it for every secret, or call `next_items` while `has_next` is true."""
+
+    _operation = "Secret.list"
+    _error = SecretException
+
+    async def _page(self, call: Call) -> list[SecretInfo]:
+        with as_secret_errors():
+            return await self._get(call, "/secrets", SecretInfo._parse)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, Unpack
 from sandlot._async.connection import configure, control, retrying
 from sandlot._async.link import AsyncLink
 from sandlot._async.paginator import AsyncSandboxPaginator
-from sandlot._shared import http, signing
+from sandlot._shared import http, network_messages, signing
 from sandlot._shared.by_id import by_id
 from sandlot._shared.call import Call
 from sandlot._shared.config import (
@@ -19,6 +19,7 @@ from sandlot._shared.config import (
     checked_headers,
     merged,
 )
+from sandlot._shared.network import SandboxEgressEntry, SandboxNetworkOpts, SandboxNetworkUpdate
 from sandlot._shared.sandboxes import (
     SandboxInfo,
     SandboxLifecycle,
@@ -184,7 +185,7 @@ class AsyncSandbox:
         secure: bool | None = None,
         allow_internet_access: bool | None = None,
         mcp: Mapping[str, Any] | None = None,
-        network: Mapping[str, Any] | None = None,
+        network: SandboxNetworkOpts | None = None,
         iam: Mapping[str, Any] | None = None,
         lifecycle: SandboxLifecycle | None = None,
         volume_mounts: Mapping[str, Any] | None = None,
@@ -203,6 +204,8 @@ class AsyncSandbox:
             metadata: Labels that `list` can filter by.
             envs: Variables for every command.
             secure: Changes nothing: every sandbox needs its token.
+            allow_internet_access: By default True. False denies all but `network`'s `allow_out`.
+            network: What it may reach, the headers to set on the way, and who may reach its ports.
             idempotency_key: While the sandbox runs, a create with the same key returns it.
             cpu_count: By default the server's, 2.
             memory_mb: By default the server's, 1024.
@@ -211,9 +214,9 @@ class AsyncSandbox:
             ConfigurationException: If no server is configured or running.
             TemplateNotFoundException: If there is no such template.
             RateLimitException: If the host stays full through all the retries.
-            InvalidArgumentException: If the size or timeout is beyond the server's limits.
-            UnsupportedException: For `mcp`, `network`, `iam`, `volume_mounts`, or a `lifecycle`
-                that pauses.
+            InvalidArgumentException: If the size or timeout is beyond the server's limits, or
+                `network` has an unknown key or a wrong value.
+            UnsupportedException: For `mcp`, `iam`, `volume_mounts`, or a `lifecycle` that pauses.
         """
         options = merged(cls._bound, {**opts, "logger": logger})
         config = await configure(options, "Sandbox.create", None)
@@ -233,8 +236,8 @@ class AsyncSandbox:
                 "allow_internet_access": allow_internet_access,
                 "cpuCount": cpu_count,
                 "memoryMB": memory_mb,
+                "network": network_messages.for_create(network),
                 # The server refuses these with its reason, unless they are empty.
-                "network": bool(network) or None,
                 "iam": bool(iam) or None,
                 "volumeMounts": bool(volume_mounts) or None,
                 **lifecycle_fields(lifecycle or {}),
@@ -310,8 +313,37 @@ class AsyncSandbox:
         await control(call, "POST", self._path("/sandlot/v1", "/resize"), _nothing, body)
 
     @by_id
+    async def update_network(
+        self, network: SandboxNetworkUpdate, **opts: Unpack[ApiParams]
+    ) -> None:
+        """Replaces its whole egress policy: what is left out is cleared, so `{}` opens it.
+
+        Connections that the new policy forbids have been cut when this returns.
+
+        Raises:
+            InvalidArgumentException: For an unknown key or a wrong value. Nothing changes.
+        """
+        call = await self._call("update_network", opts)
+        try:
+            body = network_messages.for_update(network)
+        except InvalidArgumentException as error:
+            raise call.claim(error) from None
+        await control(call, "PUT", self._path(suffix="/network"), _nothing, body)
+
+    @by_id
+    async def get_egress_log(self, **opts: Unpack[ApiParams]) -> builtins.list[SandboxEgressEntry]:
+        """Its last 1,000 tries to reach out, oldest first, since the server last started."""
+        call = await self._call("get_egress_log", opts)
+        return await control(
+            call,
+            "GET",
+            self._path("/sandlot/v1", "/egress"),
+            lambda reply: [*map(SandboxEgressEntry._parse, reply)],
+        )
+
+    @by_id
     async def get_info(self, **opts: Unpack[ApiParams]) -> SandboxInfo:
-        """Its template, size, metadata and times."""
+        """Its template, size, metadata, network and times."""
         call = await self._call("get_info", opts)
         return await control(call, "GET", self._path(), SandboxInfo._parse)
 

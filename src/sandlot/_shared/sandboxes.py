@@ -8,6 +8,8 @@ from enum import StrEnum
 from typing import Any, Literal, Self, TypedDict
 from urllib.parse import quote
 
+from sandlot._shared import network_messages
+from sandlot._shared.network import SandboxNetworkInfo
 from sandlot.exceptions import InvalidArgumentException
 
 SandboxListOrder = Literal["asc", "desc"]
@@ -66,7 +68,8 @@ class SandboxInfo:
     memory_mb: int
     envd_version: str
     allow_internet_access: bool | None = None
-    network: dict[str, Any] | None = None
+    network: SandboxNetworkInfo | None = None
+    """From `get_info`, not from `list`."""
     lifecycle: SandboxInfoLifecycle | None = None
     volume_mounts: list[dict[str, str]] = field(default_factory=list)
     envd_unresponsive_at_pause: bool | None = None
@@ -92,6 +95,7 @@ class SandboxInfo:
             memory_mb=data["memoryMB"],
             envd_version=data["envdVersion"],
             allow_internet_access=data.get("allowInternetAccess"),
+            network=network_messages.parse(data["network"]) if "network" in data else None,
             lifecycle=lifecycle,
             volume_mounts=data["volumeMounts"],
         )
