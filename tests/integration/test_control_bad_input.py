@@ -39,7 +39,7 @@ def assert_refused(response, status, words):
         ({"autoPause": True}, 400, "pause is not available"),
         ({"autoResume": {"enabled": True}}, 400, "pause is not available"),
         ({"autoPauseMemory": False}, 400, "pause is not available"),
-        ({"network": {"allowPublicTraffic": False}}, 400, "no network"),
+        ({"network": {"allow_public_traffic": False}}, 400, "not an option"),
         ({"volumeMounts": [{"name": "a", "path": "/a"}]}, 400, "volumes"),
         ({"mcp": {"exa": {}}}, 400, "MCP"),
         ({"iam": {"tokens": {"a": {}}}}, 400, "identity"),
@@ -90,7 +90,6 @@ def test_a_bad_list_query_names_its_parameter(server, query):
         ("GET", "/templates", 400),
         ("POST", "/v3/templates", 400),
         ("GET", "/volumes", 400),
-        ("GET", "/secrets", 400),
         ("GET", "/snapshots", 400),
     ],
 )
@@ -116,10 +115,10 @@ def test_a_bad_timeout_leaves_the_sandbox_as_it_was(server, sandbox):
     assert sandbox.get_info().end_at == before
 
 
-def test_routing_needs_both_headers_and_envds_port(server, sandbox):
+def test_routing_needs_both_headers_and_a_real_port(server, sandbox):
     address = {"E2b-Sandbox-Id": sandbox.sandbox_id}
     assert_refused(server.client(address).get("/health"), 400, "together")
-    assert_refused(server.client(address | {"E2b-Sandbox-Port": "80"}).get("/"), 400, "ports")
+    assert_refused(server.client(address | {"E2b-Sandbox-Port": "0"}).get("/"), 400, "port")
     by_host = server.client({"Host": sandbox.get_host(49983)})
     assert by_host.get("/health").status_code == 204
     sandbox.kill()

@@ -2,12 +2,12 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from sandlot.server.api.requests import Request
-from sandlot.server.errors import InvalidArgument
+from sandlot.server.errors import InvalidArgument, Unsupported
 from sandlot.server.network import ENVD_PORT, EgressPolicy, IngressPolicy, Network, SocksProxy
 
 _HOST_MASK = re.compile(r"([\w.\[\]:-]|\$\{PORT\}){1,255}", re.ASCII)
@@ -51,7 +51,17 @@ class _Egress(Request):
     dnsServers: list[str] | None = None
     egressProxy: EgressProxy | None = None
 
+    @model_validator(mode="after")
+    def _refuse_unknown_switches(self) -> Self:
+        """Here false asks for something: to ignore it would leave the sandbox open."""
+        for name, value in (self.model_extra or {}).items():
+            if value is False:
+                raise Unsupported(f"{name[:100]} cannot be honoured: it is not an option here")
+        return self
+
     def egress(self) -> EgressPolicy:
+        if len({*map(str.lower, self.rules or ())}) < len(self.rules or ()):
+            raise InvalidArgument("rules: a domain is given twice")
         return EgressPolicy(
             allow=tuple(self.allowOut or ()),
             deny=tuple(self.denyOut or ()),
