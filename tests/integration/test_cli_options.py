@@ -74,6 +74,7 @@ def test_the_shortcut_knows_the_same_options_as_typer(path, table):
     [
         "run -t x --copy . --ignore a --ignore=b --cpus 1 --memory=2G --timeout 5m ls -l",
         "run -e A=1 --env=B=2 --env-file f -u a -u b -w -n --tty --no-tty -n -- -x --",
+        "run --no-internet --allow a --allow=b --deny c --header=h=N:v --egress-proxy p:1 ls",
         "sandbox exec -n box --timeout=1.5 -e A -- git log -- file",
         "sandbox exec -- box ls -e",
     ],

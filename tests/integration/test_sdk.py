@@ -179,7 +179,6 @@ def test_bad_arguments_are_refused_by_name(sandbox):
     [
         {"mcp": {}},
         {"debug": True},
-        {"network": {"deny_out": ["0.0.0.0/0"]}},
         {"iam": {"tokens": {}}},
         {"volume_mounts": {"/data": "name"}},
         {"lifecycle": {"on_timeout": "pause"}},

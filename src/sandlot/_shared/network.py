@@ -64,7 +64,7 @@ class SandboxEgressProxyOpts(TypedDict):
     tls: NotRequired[bool | SandboxEgressProxyTLSOpts]
 
 
-class _EgressOpts(TypedDict, total=False):
+class EgressOpts(TypedDict, total=False):
     allow_out: SandboxNetworkSelector
     """Addresses, ranges and domains. It beats `deny_out`, where a domain needs `ALL_TRAFFIC`."""
     deny_out: SandboxNetworkSelector
@@ -77,7 +77,7 @@ class _EgressOpts(TypedDict, total=False):
     """By default the host's resolver."""
 
 
-class SandboxNetworkOpts(_EgressOpts, total=False):
+class SandboxNetworkOpts(EgressOpts, total=False):
     allow_public_traffic: bool
     """By default True. If False, its ports need its `traffic_access_token`."""
     expose_localhost_ports: bool
@@ -88,7 +88,7 @@ class SandboxNetworkOpts(_EgressOpts, total=False):
     """Those of its ports that speak TLS."""
 
 
-class SandboxNetworkUpdate(_EgressOpts, total=False):
+class SandboxNetworkUpdate(EgressOpts, total=False):
     allow_internet_access: bool
     """False is the same as `ALL_TRAFFIC` in `deny_out`."""
 

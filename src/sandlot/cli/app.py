@@ -13,6 +13,7 @@ _MODULES = {
     "run": "run",
     "shell": "run",
     "sandbox": "sandbox",
+    "secret": "secret",
     "auth": "auth",
     "env": "env",
     "start": "daemon",
@@ -20,7 +21,7 @@ _MODULES = {
     "serve": "server",
     "doctor": "server",
 }
-_GROUPS: list[list[str]] = [[], ["sandbox"], ["auth"]]
+_GROUPS: list[list[str]] = [[], ["sandbox"], ["secret"], ["auth"]]
 
 # Typer does not export its UsageError, whose module depends on the version.
 _UsageError: Any = typer.BadParameter.__base__

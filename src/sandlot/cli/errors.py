@@ -24,6 +24,9 @@ _HINTS = {
     "unavailable": "Try again in a moment.",
 }
 _PHRASES = {
+    "allowOut": "--allow",
+    "denyOut": "--deny",
+    "egressProxy": "--egress-proxy",
     "cpuCount": "--cpus",
     "memoryMB": "--memory",
     "timeout must": "--timeout must",

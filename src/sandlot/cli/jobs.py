@@ -1,10 +1,12 @@
 """What `run`, `shell`, `exec` and `connect` do once their options have been read."""
 
 import posixpath
+from functools import partial
 from pathlib import Path
 from typing import TypedDict, Unpack
 
-from sandlot.cli import lease, session, variables
+from sandlot import Sandbox
+from sandlot.cli import lease, policy, session, variables
 from sandlot.cli.errors import Failure
 from sandlot.cli.session import Job
 
@@ -17,6 +19,10 @@ class JobOptions(TypedDict, total=False):
     timeout: float | None
     tty: bool | None
     no_stdin: bool
+
+
+class ThrowawayOptions(JobOptions, policy.Flags):
+    pass
 
 
 def _job(command: list[str] | None, options: JobOptions) -> Job:
@@ -44,12 +50,22 @@ def in_throwaway(
     ignore: list[str] | None = None,
     cpus: int | None = None,
     memory: int | None = None,
-    **options: Unpack[JobOptions],
+    **options: Unpack[ThrowawayOptions],
 ) -> int:
     if ignore and copy is None:
         raise Failure("--ignore applies only to --copy")
     job = _job(command, options)
-    with lease.throwaway(template, cpus, memory) as sandbox:
+    create = partial(
+        Sandbox.create,
+        template,
+        # The server fills only those placeholders that the sandbox was created with.
+        envs={name: value for name, value in job.envs.items() if "${e2b.secrets." in value},
+        allow_internet_access=not options.get("no_internet"),
+        network=policy.for_create(options),
+        cpu_count=cpus,
+        memory_mb=memory,
+    )
+    with lease.throwaway(create) as sandbox:
         if copy is not None:
             from sandlot.cli import transfer
 

@@ -1,7 +1,7 @@
 """Sandboxes that last as long as this process needs them, and little longer if it is killed."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from sandlot import Sandbox, SandlotException
@@ -48,15 +48,14 @@ def attached(sandbox_id: str) -> Iterator[Sandbox]:
 
 
 @contextmanager
-def throwaway(template: str | None, cpus: int | None, memory_mb: int | None) -> Iterator[Sandbox]:
+def throwaway(start: Callable[[int], Sandbox]) -> Iterator[Sandbox]:
+    """`start` creates it, with the lifetime that it is given."""
     outcome: list[Sandbox | Exception] = []
     settled = threading.Event()
 
     def create() -> None:
         try:
-            outcome.append(
-                Sandbox.create(template, THROWAWAY_SECONDS, cpu_count=cpus, memory_mb=memory_mb)
-            )
+            outcome.append(start(THROWAWAY_SECONDS))
         except Exception as error:
             outcome.append(error)
         settled.set()

@@ -94,6 +94,30 @@ Ignore = Annotated[
     list[str] | None,
     typer.Option(metavar="PATTERN", help="Leave this out of a folder, as in .gitignore."),
 ]
+NoInternet = Annotated[
+    bool | None, typer.Option("--no-internet", help="Let it reach nothing but what --allow names.")
+]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="HOST_OR_CIDR", help="Let it reach this, and deny the rest: github.com, *.github.com."
+    ),
+]
+Deny = Annotated[
+    list[str] | None, typer.Option(metavar="CIDR", help="Keep it from this address or range.")
+]
+Header = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="'HOST=Name: value'",
+        help="Set this header on its HTTPS requests to HOST, and fill in secrets' placeholders. "
+        "HOST alone only fills them in.",
+    ),
+]
+EgressProxy = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Send its traffic through socks5://USER:PASSWORD@HOST:PORT."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DataDir = Annotated[
     Path | None,

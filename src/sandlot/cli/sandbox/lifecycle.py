@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from sandlot import Sandbox, SandboxInfo, SandboxQuery
-from sandlot.cli import completion, display, options, removal, stdio, variables
+from sandlot.cli import completion, display, options, policy, removal, stdio, variables
 
 app = typer.Typer()
 
@@ -57,14 +57,27 @@ def create(
     ] = None,
     cpus: options.Cpus = None,
     memory: options.Memory = None,
+    no_internet: options.NoInternet = None,
+    allow: options.Allow = None,
+    deny: options.Deny = None,
+    header: options.Header = None,
+    egress_proxy: options.EgressProxy = None,
+    private: Annotated[
+        bool, typer.Option("--private", help="Require a token or a signed link for its ports.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Start a sandbox, and print its id."""
+    network = policy.for_create(
+        {"allow": allow, "deny": deny, "header": header, "egress_proxy": egress_proxy}, private
+    )
     sandbox = Sandbox.create(
         template,
         None if timeout is None else math.ceil(timeout),
         options.labels(metadata),
         variables.gather(env, env_file),
+        allow_internet_access=not no_internet,
+        network=network,
         cpu_count=cpus,
         memory_mb=memory,
     )
