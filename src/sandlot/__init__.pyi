@@ -3,6 +3,7 @@ from sandlot._async.commands import AsyncCommands
 from sandlot._async.downloads import AsyncFileStreamReader
 from sandlot._async.files import AsyncFilesystem
 from sandlot._async.git import AsyncGit
+from sandlot._async.native.forward import AsyncForward
 from sandlot._async.native.handles import AsyncCommandHandle, OutputHandler
 from sandlot._async.native.input import AsyncCommandInputHandle
 from sandlot._async.native.pty import AsyncPty
@@ -71,6 +72,7 @@ from sandlot._sync.commands import Commands
 from sandlot._sync.downloads import FileStreamReader
 from sandlot._sync.files import Filesystem
 from sandlot._sync.git import Git
+from sandlot._sync.native.forward import Forward
 from sandlot._sync.native.handles import CommandHandle
 from sandlot._sync.native.pty import Pty
 from sandlot._sync.native.watch import WatchHandle
@@ -113,6 +115,7 @@ __all__ = [
     "AsyncCommands",
     "AsyncFileStreamReader",
     "AsyncFilesystem",
+    "AsyncForward",
     "AsyncGit",
     "AsyncPty",
     "AsyncSandbox",
@@ -138,6 +141,7 @@ __all__ = [
     "Filesystem",
     "FilesystemEvent",
     "FilesystemEventType",
+    "Forward",
     "Git",
     "GitAuthException",
     "GitBranches",

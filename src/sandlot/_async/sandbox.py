@@ -1,7 +1,7 @@
 """The SDK's front door."""
 
 import builtins
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, Unpack
@@ -20,6 +20,7 @@ from sandlot._shared.config import (
     merged,
 )
 from sandlot._shared.network import SandboxEgressEntry, SandboxNetworkOpts, SandboxNetworkUpdate
+from sandlot._shared.previews import Previews
 from sandlot._shared.sandboxes import (
     SandboxInfo,
     SandboxLifecycle,
@@ -34,6 +35,7 @@ from sandlot.exceptions import (
     InvalidArgumentException,
     SandboxNotFoundException,
     SandboxNotRunningException,
+    SandlotException,
     TemplateNotFoundException,
     UnsupportedException,
 )
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
     from sandlot._async.commands import AsyncCommands
     from sandlot._async.files import AsyncFilesystem
     from sandlot._async.git import AsyncGit
+    from sandlot._async.native.forward import AsyncForward
     from sandlot._async.native.pty import AsyncPty
 
 
@@ -55,6 +58,7 @@ def _opened(config: ConnectionConfig, reply: Any) -> dict[str, Any]:
         "link": AsyncLink(config, sandbox_id, token, reply["grpcPort"], reply["grpcMark"]),
         "domain": reply["domain"] or config.domain,
         "traffic_token": reply["trafficAccessToken"],
+        "previews": Previews.parse(reply),
     }
 
 
@@ -79,13 +83,14 @@ class AsyncSandbox:
 
     def __init__(self, *args: object, **opened: Any) -> None:
         """For `create` and `connect` to call. A subclass passes on what it is given."""
-        if args or opened.keys() != {"link", "domain", "traffic_token"}:
+        if args or opened.keys() != {"link", "domain", "traffic_token", "previews"}:
             name = type(self).__name__
             raise TypeError(f"use {name}.create() or {name}.connect(sandbox_id)")
         self._link: AsyncLink = opened["link"]
         self._id: str = self._link.sandbox_id
         self._domain: str = opened["domain"]
         self._traffic_token: str = opened["traffic_token"]
+        self._previews: Previews = opened["previews"]
 
     @classmethod
     def _named(cls, sandbox_id: str) -> Self:
@@ -393,12 +398,43 @@ class AsyncSandbox:
         """The host name that stands for one of its ports."""
         return f"{port}-{self._id}.{self._domain}"
 
+    def get_url(self, port: int, path: str = "/", expires_in: float = 3600) -> str:
+        """A link that opens one of its ports in a browser.
+
+        If its ports are private, the link is signed, and opens that port for `expires_in` seconds.
+
+        Raises:
+            ConfigurationException: If the server is on another machine and has no domain.
+        """
+        return self._previews.url(self._link.call("Sandbox.get_url"), port, path, expires_in)
+
+    async def forward(
+        self,
+        port: int,
+        local_port: int = 0,
+        *,
+        on_error: Callable[[SandlotException], object] | None = None,
+    ) -> "AsyncForward":
+        """Listens on 127.0.0.1, and carries each TCP connection to one of its ports.
+
+        Args:
+            local_port: By default a free one.
+            on_error: Is told why a connection could not be made. That connection is reset.
+
+        Raises:
+            InvalidArgumentException: If `local_port` is in use.
+        """
+        from sandlot._async.native.forward import AsyncForward
+
+        call = self._link.call("Sandbox.forward")
+        return await AsyncForward._open(call, self._link._headers, port, local_port, on_error)
+
     def download_url(
         self, path: str, user: str | None = None, use_signature_expiration: int | None = None
     ) -> str:
         """A URL from which anyone can GET the file: for that many seconds, or while this runs."""
         token = self._link.token
-        return self.envd_api_url + signing.signed_target(
+        return (self._previews.public_url or self.envd_api_url) + signing.signed_target(
             path, "read", user, token, use_signature_expiration
         )
 
@@ -407,6 +443,6 @@ class AsyncSandbox:
     ) -> str:
         """A URL to which anyone can POST the file, as a form's `file`, for as long."""
         token = self._link.token
-        return self.envd_api_url + signing.signed_target(
+        return (self._previews.public_url or self.envd_api_url) + signing.signed_target(
             path, "write", user, token, use_signature_expiration
         )

@@ -28,6 +28,20 @@ def serve(
         int | None,
         typer.Option(help="A second port, for gRPC; 0 picks a free one.", show_default="off"),
     ] = None,
+    domain: Annotated[
+        str | None,
+        typer.Option(help="Ports are served as PORT-ID.DOMAIN.", show_default="localhost"),
+    ] = None,
+    public_url: Annotated[
+        str | None, typer.Option(help="The server's address as others see it, for links.")
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(help="A PEM chain. With it, only TLS is served on --host.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="Its key, if in another file.")] = None,
+    tls_port: Annotated[
+        int | None, typer.Option(help="The port for TLS.", show_default="8743")
+    ] = None,
     data_dir: DataDir = None,
     config: Config = None,
 ) -> None:
@@ -35,7 +49,20 @@ def serve(
     require_linux()
     from sandlot.server import main, settings
 
-    main.serve(settings.load(config, host=host, port=port, grpc_port=grpc_port, data_dir=data_dir))
+    main.serve(
+        settings.load(
+            config,
+            host=host,
+            port=port,
+            grpc_port=grpc_port,
+            domain=domain,
+            public_url=public_url,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            tls_port=tls_port,
+            data_dir=data_dir,
+        )
+    )
 
 
 @app.command()

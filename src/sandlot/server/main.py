@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import socket
+import ssl
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, closing, nullcontext
 
 import uvicorn
@@ -15,6 +16,7 @@ import uvloop
 from sandlot._local import SetupError
 from sandlot.server import doctor
 from sandlot.server.agent import binary
+from sandlot.server.api import tls
 from sandlot.server.api.app import App
 from sandlot.server.api.connection import IDLE_SECONDS, Connection
 from sandlot.server.blobs import Blobs
@@ -22,6 +24,8 @@ from sandlot.server.egress.authority import Authority, trusted_by_host
 from sandlot.server.egress.gateway import Egress
 from sandlot.server.folder import DataFolder
 from sandlot.server.model import Build
+from sandlot.server.proxy.ports import Ports
+from sandlot.server.proxy.site import Site
 from sandlot.server.runtime.container import ContainerRuntime
 from sandlot.server.sandboxes.capacity import Capacity
 from sandlot.server.sandboxes.disk_guard import DiskGuard
@@ -51,8 +55,10 @@ def serve(settings: Settings) -> None:
     folder = DataFolder(settings.data_dir)
     with ExitStack() as stack:
         stack.enter_context(folder.lock())
-        listener = stack.enter_context(_bind(settings.host, settings.port, "--port"))
-        grpc_listener = _bind_grpc(settings, listener, stack)
+        tls_context = (
+            tls.context(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
+        )
+        listener, grpc_listener, tls_listener = _listeners(settings, stack)
         runtime = stack.enter_context(closing(ContainerRuntime(folder, settings.cgroup_parent)))
         store = stack.enter_context(closing(Store(folder.database)))
         keys, tokens = Keys(folder, store), Tokens(folder)
@@ -80,7 +86,10 @@ def serve(settings: Settings) -> None:
         )
         url = _url(listener)
         grpc_port = _port(grpc_listener) if grpc_listener else None
-        app = App(fleet, secrets, keys, tokens, f"localhost:{_port(listener)}", grpc_port)
+        tls_port = _port(tls_listener) if tls_listener else None
+        site = Site.of(settings, _port(listener), tls_port, grpc_port)
+        ports = Ports(site, keys, tokens, settings.max_inbound_connections)
+        app = App(fleet, secrets, keys, tokens, site, ports)
         server = _HttpServer(app)
 
         async def run() -> None:
@@ -95,6 +104,8 @@ def serve(settings: Settings) -> None:
                 listener.listen(server.config.backlog)
                 if grpc_listener:
                     await server.add_grpc(app, grpc_listener)
+                if tls_listener and tls_context:
+                    server.add_tls(tls_listener, tls_context)
                 stack.enter_context(folder.announce(url))
                 log.info("serving at %s", url)
                 gc.freeze()  # what start-up made is never garbage, and need not be scanned again
@@ -125,6 +136,24 @@ class _HttpServer(uvicorn.Server):
             )
         )
         self._grpc = AsyncExitStack()
+        self._tls: tuple[socket.socket, ssl.SSLContext] | None = None
+
+    def add_tls(self, listener: socket.socket, context: ssl.SSLContext) -> None:
+        listener.listen(self.config.backlog)
+        self._tls = listener, context
+        log.info("TLS is on port %d", _port(listener))
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn has TLS on all of its sockets or on none."""
+        await super().startup(sockets)
+        if self._tls:
+            secure = await asyncio.get_running_loop().create_server(
+                lambda: Connection(self.config, self.server_state, {}),
+                sock=self._tls[0],
+                ssl=self._tls[1],
+                backlog=self.config.backlog,
+            )
+            self.servers.append(secure)
 
     async def add_grpc(self, app: App, listener: socket.socket) -> None:
         from sandlot.server.api.grpc_listener import serving  # Hypercorn is loaded only for this
@@ -172,12 +201,25 @@ def _bind(host: str, port: int, flag: str) -> socket.socket:
     return listener
 
 
-def _bind_grpc(settings: Settings, main: socket.socket, stack: ExitStack) -> socket.socket | None:
-    if settings.grpc_port is None:
-        return None
-    if settings.grpc_port == _port(main):  # two sockets may bind one port until either listens
-        raise SetupError(f"gRPC cannot share port {_port(main)}", "Choose another --grpc-port.")
-    return stack.enter_context(_bind(settings.host, settings.grpc_port, "--grpc-port"))
+def _listeners(
+    settings: Settings, stack: ExitStack
+) -> tuple[socket.socket, socket.socket | None, socket.socket | None]:
+    """For HTTP, gRPC and TLS. Once there is TLS, nothing in the clear leaves the host."""
+    plain_host = "127.0.0.1" if settings.tls_cert else settings.host
+    main = stack.enter_context(_bind(plain_host, settings.port, "--port"))
+    taken = {_port(main)}
+
+    def another(name: str, host: str, port: int) -> socket.socket:
+        flag = f"--{name.lower()}-port"
+        if port in taken:  # two sockets may bind one port until either listens
+            raise SetupError(f"{name} cannot share port {port}", f"Choose another {flag}.")
+        listener = stack.enter_context(_bind(host, port, flag))
+        taken.add(_port(listener))
+        return listener
+
+    grpc = None if settings.grpc_port is None else another("gRPC", plain_host, settings.grpc_port)
+    secure = another("TLS", settings.host, settings.tls_port) if settings.tls_cert else None
+    return main, grpc, secure
 
 
 def _port(listener: socket.socket) -> int:

@@ -1,5 +1,6 @@
 """The server's settings. docs/configuration.md explains each."""
 
+import re
 from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Annotated
@@ -39,6 +40,29 @@ def _destinations(entries: tuple[str, ...]) -> tuple[str, ...]:
     return entries
 
 
+def _authority(text: str) -> str | None:
+    """A host's name with an optional port, in lower case."""
+    match = re.fullmatch(
+        r"(?:[a-z0-9-]{1,63}\.){0,16}[a-z0-9-]{1,63}(?::([0-9]{1,5}))?", text.lower()
+    )
+    return match[0] if match and 0 < int(match[1] or 1) < 65536 else None
+
+
+def _domain(text: str) -> str:
+    if not (domain := _authority(text)) or re.fullmatch(r"[0-9.:]+", domain):
+        raise PydanticCustomError("domain", "Input should be a name like sandboxes.example.com")
+    return domain
+
+
+def _origin(text: str) -> str:
+    scheme, _, rest = text.removesuffix("/").partition("://")
+    if scheme not in ("http", "https") or not (authority := _authority(rest)):
+        raise PydanticCustomError(
+            "origin", "Input should be like https://example.com, with no path"
+        )
+    return f"{scheme}://{authority}"
+
+
 Entries = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_listed)]
 Destinations = Annotated[Entries, AfterValidator(_destinations)]
 
@@ -52,6 +76,13 @@ class Settings(BaseSettings):
     port: int = Field(8700, ge=0, le=65535)
     grpc_port: int | None = Field(None, ge=0, le=65535)
     data_dir: Path = DEFAULT_DATA_DIR
+
+    domain: Annotated[str, AfterValidator(_domain)] | None = None
+    public_url: Annotated[str, AfterValidator(_origin)] | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_port: int = Field(8743, ge=0, le=65535)
+    max_inbound_connections: int = Field(1024, ge=1)
 
     default_cpus: int = Field(2, ge=1)
     default_memory_mb: int = Field(1024, ge=MIN_MEMORY_MB)
@@ -85,6 +116,13 @@ class Settings(BaseSettings):
         if value == "" and kind in (str, Path):
             raise PydanticCustomError("empty", "Input should not be empty")
         return value
+
+    @field_validator("tls_key")
+    @classmethod
+    def _with_certificate(cls, key: Path | None, info: ValidationInfo) -> Path | None:
+        if key and not info.data.get("tls_cert"):
+            raise PydanticCustomError("tls", "It needs tls_cert too")
+        return key
 
     @field_validator("data_dir")
     @classmethod

@@ -6,13 +6,14 @@ from sandlot._shared import tunnels
 from sandlot._shared.http import Broken, Refused, Route, Stalled, Unconnected
 
 
-async def dial(route: Route, timeout: float | None) -> AsyncStream:
+async def dial(route: Route, timeout: float | None, tunnel: bool = False) -> AsyncStream:
+    """With `tunnel`, a proxy is asked for one even where it could forward requests."""
     proxy, first = route.proxy, route.proxy or route
     stream: AsyncStream = await AsyncSocket.connect(first.host, first.port, timeout)
     try:
         if proxy and proxy.scheme == "https":
             stream = await _secure(stream, proxy.host, "http/1.1", timeout)
-        if proxy and not route.forwarded:
+        if proxy and (tunnel or not route.forwarded):
             await _shake(stream, tunnels.through(proxy, route.host, route.port), timeout)
         if route.scheme == "https":
             stream = await _secure(stream, route.host, "h2" if route.grpc else "http/1.1", timeout)

@@ -7,13 +7,14 @@ from sandlot._sync.native.backend import Socket
 from sandlot._sync.net.stream import Stream
 
 
-def dial(route: Route, timeout: float | None) -> Stream:
+def dial(route: Route, timeout: float | None, tunnel: bool = False) -> Stream:
+    """With `tunnel`, a proxy is asked for one even where it could forward requests."""
     proxy, first = route.proxy, route.proxy or route
     stream: Stream = Socket.connect(first.host, first.port, timeout)
     try:
         if proxy and proxy.scheme == "https":
             stream = _secure(stream, proxy.host, "http/1.1", timeout)
-        if proxy and not route.forwarded:
+        if proxy and (tunnel or not route.forwarded):
             _shake(stream, tunnels.through(proxy, route.host, route.port), timeout)
         if route.scheme == "https":
             stream = _secure(stream, route.host, "h2" if route.grpc else "http/1.1", timeout)

@@ -47,7 +47,7 @@ class Tls:
         except ssl.SSLEOFError as error:
             raise Broken("it hung up during the TLS handshake") from error
         except ssl.SSLError as error:
-            hint = "Sandlot itself speaks plain HTTP; https needs a proxy in front of it."
+            hint = "Sandlot's `port` speaks plain HTTP; https needs its `tls_port`, or a proxy."
             raise Refused(f"the TLS handshake failed: {error.reason}", hint) from error
         return True
 

@@ -4,12 +4,14 @@ import asyncio
 import logging
 import re
 import time
+from typing import NamedTuple
 
 from connectrpc.code import Code
 from starlette.responses import JSONResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from sandlot import __version__
+from sandlot._shared import frames
 from sandlot.server.api import control, envd, errors, files, grpc
 from sandlot.server.errors import (
     DeadlineExceeded,
@@ -19,20 +21,31 @@ from sandlot.server.errors import (
     Unauthenticated,
     Unsupported,
 )
+from sandlot.server.network import ENVD_PORT
+from sandlot.server.proxy.client import CLIENT, Client
+from sandlot.server.proxy.ports import Ports
+from sandlot.server.proxy.site import Site
 from sandlot.server.sandboxes.fleet import Fleet
 from sandlot.server.sandboxes.pool import ID_LENGTH
 from sandlot.server.secrets import Secrets
 from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
 
-ENVD_PORT = b"49983"
 MAX_BODY_BYTES = 1 << 20
 _BODY_SECONDS = 60
+_ENVD = b"%d" % ENVD_PORT
+_INTERPRETER_PORT = 49999
 _FAILED = "the server failed; see its log"
 _SANDBOX_HOST = re.compile(rb"(\d{1,5})-([a-z0-9]{%d})\." % ID_LENGTH)
 _SANDBOX_ID = re.compile(rb"[a-z0-9]{1,64}")
 
 log = logging.getLogger(__name__)
+
+
+class _Address(NamedTuple):
+    sandbox_id: str
+    port: int
+    by_host: bool
 
 
 class App:
@@ -42,13 +55,14 @@ class App:
         secrets: Secrets,
         keys: Keys,
         tokens: Tokens,
-        domain: str,
-        grpc_port: int | None,
+        site: Site,
+        ports: Ports,
     ) -> None:
         self._fleet = fleet
         self._keys = keys
         self._tokens = tokens
-        self._control = control.application(fleet, secrets, tokens, domain, grpc_port)
+        self._control = control.application(fleet, secrets, tokens, site)
+        self._ports = ports
         self._envd = envd.Envd()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,13 +74,16 @@ class App:
             await send(message)
 
         headers = dict(scope["headers"])
-        sandbox_id = None
+        address = None
         is_grpc = grpc.is_call(scope)
         try:
             if is_grpc and not envd.is_rpc(scope["path"]):
                 raise Unsupported("the services are process.Process and filesystem.Filesystem")
-            if sandbox_id := _addressed_sandbox(scope["path"], headers):
-                await self._to_sandbox(sandbox_id, headers, scope, receive, noting_send)
+            address = _address(scope["path"], headers)
+            if address and address.port != ENVD_PORT:
+                await self._to_port(address, scope, receive, noting_send)
+            elif address:
+                await self._to_sandbox(address.sandbox_id, headers, scope, receive, noting_send)
             elif is_grpc or scope["path"] == "/files":
                 await self._to_sandbox(None, headers, scope, receive, noting_send)
             else:
@@ -78,13 +95,20 @@ class App:
                 refusal = errors.to_connect(error)
                 await grpc.refuse(refusal.code, refusal.message, self._tokens.mark, send)
             else:
-                await _refusal(error, scope, sandbox_id)(scope, receive, send)
+                await _refusal(error, scope, address)(scope, receive, send)
         except Exception:
             log.exception("%s %r failed", scope["method"], scope["path"])
             if is_grpc and not started:
                 await grpc.refuse(Code.INTERNAL, _FAILED, self._tokens.mark, send)
             elif not started:
                 await errors.rest_error(500, _FAILED)(scope, receive, send)
+
+    async def _to_port(self, address: _Address, scope: Scope, receive: Receive, send: Send) -> None:
+        if address.port == _INTERPRETER_PORT:
+            raise Unsupported("Sandlot does not yet serve the code interpreter")
+        _client(scope)
+        sandbox = await self._fleet.reach(address.sandbox_id)
+        await self._ports.serve(sandbox, address.port, address.by_host, scope, receive, send)
 
     async def _to_sandbox(
         self,
@@ -106,7 +130,11 @@ class App:
             sandbox_id = self._signer(scope, sandbox_id)
         elif not self._tokens.grants_access(sandbox_id, token):
             raise Unauthenticated("X-Access-Token is not this sandbox's token")
-        return await self._envd.serve(await self._fleet.reach(sandbox_id), scope, receive, send)
+        sandbox = await self._fleet.reach(sandbox_id)
+        if scope["method"] == "GET" and scope["path"].startswith(frames.PATH):
+            port = _port(scope["path"].removeprefix(frames.PATH).encode())
+            return await self._ports.forward(sandbox, port, _client(scope))
+        return await self._envd.serve(sandbox, scope, receive, send)
 
     def _signer(self, scope: Scope, sandbox_id: str | None) -> str:
         """A signed URL need not name its sandbox, which is then found by trying every token."""
@@ -144,33 +172,47 @@ class App:
         return None
 
 
-def _addressed_sandbox(path: str, headers: dict[bytes, bytes]) -> str | None:
-    if host := _SANDBOX_HOST.match(headers.get(b"host", b"")):
+def _client(scope: Scope) -> Client:
+    if CLIENT not in scope:
+        raise Unsupported("sandboxes' ports are not served on the gRPC port")
+    client: Client = scope[CLIENT]
+    return client
+
+
+def _port(digits: bytes) -> int:
+    if not (digits.isdigit() and len(digits) <= 5 and 0 < int(digits) < 65536):
+        raise InvalidArgument("a sandbox's port must be a number from 1 to 65535")
+    return int(digits)
+
+
+def _address(path: str, headers: dict[bytes, bytes]) -> _Address | None:
+    if host := _SANDBOX_HOST.match(headers.get(b"host", b"").lower()):
         port, sandbox_id = host.groups()
-    elif b"x-api-key" in headers and path.startswith("/sandboxes/"):
-        return None  # e2b 2.20 sends the routing headers with its connect call too
     else:
         port, sandbox_id = headers.get(b"e2b-sandbox-port"), headers.get(b"e2b-sandbox-id")
+        if b"x-api-key" in headers and path.startswith("/sandboxes/") and port in (None, _ENVD):
+            return None  # e2b 2.20 sends the routing headers with its connect call too
     if port is None and sandbox_id is None:
         # After its connect call, e2b 2.20 sends nothing but the token.
         sandbox_id = Tokens.claimed_sandbox(headers.get(b"x-access-token", b""))
         for_envd = path in ("/files", "/health") or envd.is_rpc(path)
         if not (sandbox_id and for_envd) or b"x-api-key" in headers:
             return None
-        port = ENVD_PORT
+        port = _ENVD
     if not (port and sandbox_id):
         raise InvalidArgument("E2b-Sandbox-Id and E2b-Sandbox-Port must be sent together")
     if not _SANDBOX_ID.fullmatch(sandbox_id):
         raise InvalidArgument("E2b-Sandbox-Id is not a sandbox's id")
-    if port != ENVD_PORT:
-        raise Unsupported("Sandlot does not yet serve sandboxes' ports or the code interpreter")
-    return sandbox_id.decode()
+    return _Address(sandbox_id.decode(), _port(port), by_host=host is not None)
 
 
-def _refusal(error: SandlotError, scope: Scope, sandbox_id: str | None) -> Response:
-    response = errors.to_rest(error, **({"sandboxId": sandbox_id} if sandbox_id else {}))
+def _refusal(error: SandlotError, scope: Scope, address: _Address | None) -> Response:
+    response = errors.to_rest(error, **({"sandboxId": address.sandbox_id} if address else {}))
+    if address and address.port != ENVD_PORT:
+        from_browser = b"text/html" in dict(scope["headers"]).get(b"accept", b"")
+        return errors.to_page(error) if from_browser else response
     # Clients know a sandbox's absence by the REST shape, on any route.
-    if sandbox_id and envd.is_rpc(scope["path"]) and response.status_code != 502:
+    if address and envd.is_rpc(scope["path"]) and response.status_code != 502:
         return errors.to_connect_response(error)
     if scope["path"] == "/files":
         response.headers.update(files.CROSS_ORIGIN)

@@ -1,12 +1,16 @@
-"""uvicorn's HTTP connection, with the limits that it lacks."""
+"""uvicorn's HTTP connection, with the limits and the upgrades that it lacks."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from sandlot.server.api.errors import rest_error
+from sandlot.server.egress.streams import Stream
+from sandlot.server.proxy.client import CLIENT, Client
 
 # In each request's scope: a future that is done once the connection has gone. ASGI itself reports
 # that only to someone who is reading, and `send` never fails.
@@ -26,6 +30,13 @@ def bad_request(message: str) -> bytes:
     return head + b"\r\n" + response.body
 
 
+def _acceptable_offer(headers: dict[bytes, bytes]) -> bytes | None:
+    """After h2c, a client's requests would reach the guest unread, credentials and all."""
+    offer = headers.get(b"upgrade", b"")
+    has_body = b"transfer-encoding" in headers or headers.get(b"content-length", b"0") != b"0"
+    return None if has_body or b"h2" in offer.lower() else offer or None
+
+
 class Connection(HttpToolsProtocol):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -33,6 +44,8 @@ class Connection(HttpToolsProtocol):
         self._closed: asyncio.Future[None] = self.loop.create_future()
         self._in_head = True
         self._head_timer: asyncio.TimerHandle | None = None
+        self._offer: bytes | None = None  # of the request that is being parsed again
+        self._held: bytes | None = None  # what has followed an offer that is not yet answered
 
     def _time_head(self) -> None:
         if self._in_head and self._head_timer is None:
@@ -48,11 +61,15 @@ class Connection(HttpToolsProtocol):
         self._time_head()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if self._closed.done():
+            return
         self._stop_timing()
         self._closed.set_result(None)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        if self._held is not None:
+            return self._hold(data)
         self._buffered += len(data)
         self._unset_keepalive_if_required()
         try:
@@ -61,11 +78,17 @@ class Connection(HttpToolsProtocol):
             self.send_400_response("the request is not valid HTTP/1.1")
         if self._buffered > MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response(f"the request's headers exceed {MAX_HEAD_BYTES >> 10} KiB")
-        self._time_head()
+        return self._time_head()
+
+    def _hold(self, data: bytes) -> None:
+        self._held = (self._held or b"") + data
+        if len(self._held) > MAX_HEAD_BYTES:
+            self.flow.pause_reading()
 
     def _parse(self, data: bytes) -> None:
         """The parser skips the body of a request that offers an upgrade, as `curl --http2` and
-        Java do unasked. The offer is declined by parsing the request again without it."""
+        Java do unasked. So the request is parsed again without the offer, which then stands only
+        if a route takes the connection over."""
         while True:
             try:
                 return self.parser.feed_data(data)
@@ -75,8 +98,39 @@ class Connection(HttpToolsProtocol):
                     raise httptools.HttpParserError from None
                 lines = [b"%s %s HTTP/%s" % (method, self.url, version.encode())]
                 lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
-                data = b"\r\n".join([*lines, b"", data[upgrade.args[0] :]])
-                self.parser = httptools.HttpRequestParser(self)
+                head, rest = b"\r\n".join([*lines, b"", b""]), data[upgrade.args[0] :]
+            self.parser = httptools.HttpRequestParser(self)
+            self._offer = _acceptable_offer(dict(self.headers))
+            if self._offer:
+                self.parser.feed_data(head)
+                return self._hold(rest)
+            data = head + rest
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if self._held is not None and self.cycle.response_complete:
+            held, self._held = self._held, None
+            if held and not self.transport.is_closing():
+                self.data_received(held)
+
+    @contextmanager
+    def _take_over(self) -> Iterator[Stream]:
+        """uvicorn still counts the connection as its own, so that `shutdown` cuts it."""
+        stream = Stream()
+        stream.connection_made(self.transport)
+        if self.transport.is_closing():
+            stream.connection_lost(None)
+        else:
+            stream.unread(self._held or b"")
+            if self.flow.write_paused:
+                stream.pause_writing()
+            self.transport.set_protocol(stream)
+            self.flow.resume_reading()
+        try:
+            yield stream
+        finally:
+            stream.reset()
+            self.connection_lost(None)
 
     def _should_upgrade(self) -> bool:
         """Keeps uvicorn from starting a request that `_parse` will offer again."""
@@ -85,7 +139,9 @@ class Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         self._in_head = True
         super().on_message_begin()
-        cast(dict[str, Any], self.scope)[CLOSED] = self._closed
+        client = Client(self._offer, self._closed, self.transport.abort, self._take_over)
+        cast(dict[str, Any], self.scope).update({CLOSED: self._closed, CLIENT: client})
+        self._offer = None
 
     def on_headers_complete(self) -> None:
         self._buffered, self._in_head = 0, False

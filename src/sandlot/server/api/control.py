@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from sandlot import __version__
 from sandlot.server.api import errors, lifecycle, models, network, observation, secrets
 from sandlot.server.errors import SandlotError, Unsupported
+from sandlot.server.proxy.site import Site
 from sandlot.server.sandboxes.fleet import Fleet
 from sandlot.server.secrets import Secrets
 from sandlot.server.teams.tokens import Tokens
@@ -29,9 +30,7 @@ def refuse_if_planned(path: str) -> None:
             raise Unsupported(f"Sandlot does not support {feature} yet")
 
 
-def application(
-    fleet: Fleet, vault: Secrets, tokens: Tokens, domain: str, grpc_port: int | None
-) -> FastAPI:
+def application(fleet: Fleet, vault: Secrets, tokens: Tokens, site: Site) -> FastAPI:
     app = FastAPI(
         title="Sandlot",
         version=__version__,
@@ -48,7 +47,7 @@ def application(
         },
     )
     observation.add_routes(app, fleet)  # first, or /sandboxes/metrics would be taken for an id
-    lifecycle.add_routes(app, fleet, tokens, domain, grpc_port)
+    lifecycle.add_routes(app, fleet, tokens, site)
     network.add_routes(app, fleet)
     secrets.add_routes(app, vault)
     return app

@@ -1,8 +1,11 @@
-"""Domain errors, in the two shapes that clients parse."""
+"""Domain errors, in the two shapes that clients parse, and as a page for browsers."""
+
+import html
+from http import HTTPStatus
 
 from connectrpc.code import Code
 from connectrpc.errors import ConnectError
-from starlette.responses import JSONResponse
+from starlette.responses import HTMLResponse, JSONResponse
 
 from sandlot.server import errors
 
@@ -28,6 +31,20 @@ _ERROR_CODES: dict[type[errors.SandlotError], str] = {
     errors.IdempotencyMismatch: "idempotency_request_mismatch",
     errors.Unsupported: "unsupported",
 }
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta name="viewport" content="width=device-width">
+<meta name="color-scheme" content="light dark">
+<title>{title}</title>
+<body style="font: 1rem/1.5 system-ui; max-width: 36rem; margin: 20vh auto; padding: 0 1rem">
+<h1>{title}</h1>
+<p>Sandlot could not open this page: {message}.</p>
+"""
+_PAGE_HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; sandbox",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-store",
+}
 
 
 def _translate(error: errors.SandlotError) -> tuple[int, Code]:
@@ -49,6 +66,13 @@ def to_rest(error: errors.SandlotError, **extra: str) -> JSONResponse:
     if error_code := _ERROR_CODES.get(type(error)):
         extra["error_code"] = error_code
     return rest_error(_translate(error)[0], str(error), **extra)
+
+
+def to_page(error: errors.SandlotError) -> HTMLResponse:
+    status = HTTPStatus(_translate(error)[0])
+    message = html.escape(printable(str(error)))
+    page = _PAGE.format(title=f"{status.value} {status.phrase}", message=message)
+    return HTMLResponse(page, status.value, _PAGE_HEADERS)
 
 
 def to_connect(error: errors.SandlotError) -> ConnectError:

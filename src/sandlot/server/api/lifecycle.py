@@ -11,6 +11,7 @@ from sandlot.server.api import models, network_models
 from sandlot.server.errors import InvalidArgument
 from sandlot.server.model import SandboxQuery, State
 from sandlot.server.network import Network
+from sandlot.server.proxy.site import Site
 from sandlot.server.sandboxes.fleet import Fleet, NewSandbox
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.teams.tokens import Tokens
@@ -28,15 +29,16 @@ def team_of(request: Request) -> str:
     return team_id
 
 
-def add_routes(
-    app: FastAPI, fleet: Fleet, tokens: Tokens, domain: str, grpc_port: int | None
-) -> None:
-    def opened(sandbox: Sandbox) -> dict[str, Any]:
+def add_routes(app: FastAPI, fleet: Fleet, tokens: Tokens, site: Site) -> None:
+    def opened(request: Request, sandbox: Sandbox) -> dict[str, Any]:
         return models.described(sandbox.record) | {
             "envdAccessToken": sandbox.access_token,
             "trafficAccessToken": tokens.derive("traffic", sandbox.id),
-            "domain": domain,
-            "grpcPort": grpc_port,
+            "domain": site.domain,
+            "previewScheme": site.preview_scheme,
+            "publicUrl": site.public_url,
+            "allowPublicTraffic": sandbox.network.ingress.public,
+            "grpcPort": site.grpc_port if request.scope["scheme"] == "http" else None,
             "grpcMark": tokens.mark,
         }
 
@@ -57,7 +59,7 @@ def add_routes(
             allow_internet=body.allow_internet_access,
             network=body.network.wanted() if body.network else Network(),
         )
-        return opened(await fleet.create(team_of(request), wanted, idempotency_key))
+        return opened(request, await fleet.create(team_of(request), wanted, idempotency_key))
 
     @app.post("/v2/sandboxes/{sandbox_id}/connect", response_model=models.Sandbox)
     @app.post("/sandboxes/{sandbox_id}/connect", response_model=models.Sandbox, name="connect_v1")
@@ -67,14 +69,14 @@ def add_routes(
         sandbox = await fleet.get(team_of(request), sandbox_id)
         timeout = _DEFAULT_TIMEOUT if body is None or body.timeout is None else body.timeout
         await fleet.set_timeout(sandbox, timeout, may_shorten=False)
-        return opened(sandbox)
+        return opened(request, sandbox)
 
     @app.get("/sandboxes/{sandbox_id}", response_model=models.Detail)
     async def get(request: Request, sandbox_id: str) -> dict[str, Any]:
         sandbox = await fleet.get(team_of(request), sandbox_id)
         return models.listed(sandbox.record) | {
             "envdAccessToken": sandbox.access_token,
-            "domain": domain,
+            "domain": site.domain,
             "allowInternetAccess": sandbox.record.allow_internet is not False,
             "network": network_models.described(sandbox.network),
             "lifecycle": models.Lifecycle(),

@@ -96,7 +96,14 @@ class Sandbox(_Described):
     envdAccessToken: str
     trafficAccessToken: str
     domain: str
-    grpcPort: int | None = Field(description="On the API's host. Null unless grpc_port is set.")
+    previewScheme: Literal["http", "https"] | None = Field(
+        description="Of `<port>-<id>.<domain>`. Null unless the server was given a domain."
+    )
+    publicUrl: str | None = Field(description="The origin for signed file URLs, if one is set.")
+    allowPublicTraffic: bool
+    grpcPort: int | None = Field(
+        description="On the API's host. Null unless grpc_port is set, and over the server's TLS."
+    )
     grpcMark: str = Field(
         description="What that port gives as Sandlot-Mark when it refuses a call."
     )

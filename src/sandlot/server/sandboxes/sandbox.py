@@ -46,6 +46,7 @@ class Sandbox:
         self.frozen = False  # by the disk guard
         self.end_reason: str | None = None
         self._ending = asyncio.Event()
+        self.wait_for_end = self._ending.wait
         self._journal = journal
         self._accounts_stamp = 0
         self._accounts = _parse_accounts(b"", b"")

@@ -1,0 +1,1 @@
+"""Carries requests and connections from outside to a sandbox's ports."""
