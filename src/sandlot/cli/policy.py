@@ -1,6 +1,6 @@
 """The network flags, as the SDK's options."""
 
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, TypedDict, cast
 from urllib.parse import unquote, urlsplit
 
 from sandlot import ALL_TRAFFIC
@@ -76,4 +76,4 @@ def egress(flags: Flags) -> "EgressOpts":
 
 
 def for_create(flags: Flags, private: bool = False) -> "SandboxNetworkOpts":
-    return {**egress(flags), "allow_public_traffic": not private}
+    return cast("SandboxNetworkOpts", {**egress(flags), "allow_public_traffic": not private})
