@@ -5,6 +5,7 @@ import shutil
 import socket
 import ssl
 import subprocess
+import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -89,7 +90,9 @@ def test_behind_nginx(start_server, certificate, tmp_path):
         f"daemon off; master_process off; pid {tmp_path}/pid; events {{}}"
         f"http {{ access_log off; {folders} {site} }}"
     )
-    program = shutil.which("nginx") or "/usr/sbin/nginx"
+    program = (
+        shutil.which("nginx", path=f"{sys.prefix}/nginx/usr/sbin") or "nginx"
+    )  # see scripts/test
     with subprocess.Popen([program, "-e", "stderr", "-c", tmp_path / "nginx.conf"]) as nginx:
         try:
             eventually(lambda: listens(port))
