@@ -11,11 +11,12 @@ from pathlib import Path
 
 from bench.baselines import Baselines
 from bench.clients import calls, processes
+from bench.egress import egress
 from bench.server import burst, cold, idle, latency, transfer
 from tests import harness
 
 SECTIONS = {
-    each.__name__: each for each in (latency, cold, burst, idle, transfer, calls, processes)
+    each.__name__: each for each in (latency, cold, burst, idle, transfer, egress, calls, processes)
 }
 
 parser = argparse.ArgumentParser(prog="scripts/bench")

@@ -34,9 +34,9 @@ class Stream(asyncio.Protocol):
     async def of(cls, connection: socket.socket, tls: ssl.SSLContext | None = None) -> Self:
         """Takes over a connected socket. With `tls`, it answers a handshake."""
         timeout = _HANDSHAKE_SECONDS if tls else None
-        loop = asyncio.get_running_loop()
-        _, stream = await loop.connect_accepted_socket(
-            cls, connection, ssl=tls, ssl_handshake_timeout=timeout
+        stream = cls()  # with TLS, uvloop would return its own protocol in place of this one
+        await asyncio.get_running_loop().connect_accepted_socket(
+            lambda: stream, connection, ssl=tls, ssl_handshake_timeout=timeout
         )
         return stream
 
