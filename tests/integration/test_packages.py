@@ -1,4 +1,4 @@
-"""Package managers work in a sandbox. These tests alone reach outside, to the package registries."""
+"""Package managers work in a sandbox. These tests alone reach outside, to the registries."""
 
 import pytest
 

@@ -9,7 +9,9 @@ from tests.harness import eventually
 def curl(sandbox, arguments):
     """What it printed, or its exit code."""
     try:
-        return sandbox.commands.run(["curl", "-sS", "--max-time", "10", *shlex.split(arguments)]).stdout
+        return sandbox.commands.run(
+            ["curl", "-sS", "--max-time", "10", *shlex.split(arguments)]
+        ).stdout
     except CommandExitException as error:
         return error.exit_code
 
@@ -30,7 +32,8 @@ except OSError as error: print(type(error).__name__)"""
 def hold(sandbox, host, port, first=b""):
     """Opens a connection. Given a line, the command then says whether that is still open."""
     program = f"""
-s = socket.create_connection({(host, port)!r}); s.sendall({first!r}); s.recv(999); print("up"); input()
+s = socket.create_connection({(host, port)!r}); s.sendall({first!r}); s.recv(999)
+print("up"); input()
 try: s.sendall({first or b"x"!r}); print("open" if s.recv(999) else "closed")
 except ConnectionError: print("reset")"""
     handle = python(sandbox, program, background=True, stdin=True)

@@ -6,7 +6,7 @@ import pytest
 
 import sandlot
 from tests.network import world as w
-from tests.network.guest import curl, dial, hold, logged
+from tests.network.guest import curl, dial, hold, logged, python
 
 SOCKS = {"address": "proxy.test:1080", "username": "me", "password": "secret"}
 
@@ -28,7 +28,7 @@ def proxies(world):
 
 @pytest.fixture(scope="module")
 def settings(proxies):
-    return {"guest_allow": f"{w.PRIVATE}:{w.ECHO}, 127.0.0.1:7777, 198.18.0.0/24"}
+    return {"guest_allow": f"{w.PRIVATE}:{w.ECHO}, 127.0.0.1:7777, 127.0.0.1:80, 198.18.0.0/24"}
 
 
 def peers(world):
@@ -50,7 +50,11 @@ def test_one_private_port_and_one_on_the_hosts_loopback_can_be_allowed(world, cr
 
 
 def test_what_guests_may_reach_is_not_what_callers_may_name(world, create):
-    for network in [{"egress_proxy": {"address": f"{w.PRIVATE}:{w.ECHO}"}}, {"egress_proxy": {"address": "127.0.0.1:7777"}}, {"dns_servers": [w.PRIVATE]}]:
+    for network in [
+        {"egress_proxy": {"address": f"{w.PRIVATE}:{w.ECHO}"}},
+        {"egress_proxy": {"address": "127.0.0.1:7777"}},
+        {"dns_servers": [w.PRIVATE]},
+    ]:
         with pytest.raises(sandlot.InvalidArgumentException, match="caller_allow"):
             create(network=network)
     sandbox = create(network={"egress_proxy": {"address": f"private.site.test:{w.ECHO}"}})
@@ -64,7 +68,9 @@ def test_a_socks_proxy_carries_what_the_policy_allows(world, create, tls):
     secured = {"server_name": "socks.test", "ca_cert": (world.folder / "cert.pem").read_text()}
     proxy = SOCKS | ({"address": f"{w.PROXY}:1443", "tls": secured} if tls else {})
     allowed = [w.ONLY_FOR_PROXIES, w.SITE]
-    sandbox = create(network={"egress_proxy": proxy, "allow_out": allowed, "deny_out": ["0.0.0.0/0"]})
+    sandbox = create(
+        network={"egress_proxy": proxy, "allow_out": allowed, "deny_out": ["0.0.0.0/0"]}
+    )
     assert curl(sandbox, f"https://{w.ONLY_FOR_PROXIES}") == w.OTHER
     assert (curl(sandbox, w.SITE), dial(sandbox, w.SITE, w.ECHO)) == (w.SITE, "hello")
     assert isinstance(curl(sandbox, w.OTHER), int)
@@ -90,7 +96,10 @@ def test_a_socks_proxy_that_fails_is_not_bypassed(world, create, fault, reason):
 
 
 def test_an_upstream_proxy_carries_everything_but_what_bypasses_it(world, create):
-    upstream = {"upstream_proxy": f"http://me:secret@{w.PROXY}:3128", "upstream_bypass": "api.site.test"}
+    upstream = {
+        "upstream_proxy": f"http://me:secret@{w.PROXY}:3128",
+        "upstream_bypass": "api.site.test",
+    }
     with world.server(pool_size=0, guest_allow="10.99.0.0/16", **upstream) as server:
         sandbox = sandlot.Sandbox.create(**server.options)
         for scheme in ("http", "https"):  # the proxy does not tunnel to port 80
@@ -104,7 +113,37 @@ def test_an_upstream_proxy_carries_everything_but_what_bypasses_it(world, create
         assert curl(sandbox, "https://api.site.test private.site.test") == w.SITE + w.PRIVATE
         assert peers(world) == {w.HOST}
 
+        # The proxy could pick this name's other address, which is the host's.
+        program = f"""socket.gethostbyname("mixed.test")
+print(socket.create_connection(({w.SITE!r}, {w.ECHO})).recv(6))"""
+        world.queries.clear()
+        assert python(sandbox, program) == "b'hello '"
+        assert world.queries.count(("mixed.test", w.RESOLVER)) == 1
+        assert "the upstream proxy answered with status 407" in curl(
+            sandbox, "site.test/status/407"
+        )
+
+        sandbox.update_network({"dns_servers": [w.OTHER_RESOLVER]})
+        assert curl(sandbox, f"https://{w.ONLY_FOR_PROXIES}") == 6
+
         sandbox.update_network({"allow_out": ["site.test"], "deny_out": ["0.0.0.0/0"]})
         forged = f"site.test --next -H 'Host: {w.ONLY_FOR_PROXIES}' site.test"
         assert "its Host header is not site.test" in curl(sandbox, forged)
         assert "secret" not in server.log.read_text()
+
+
+def test_the_hosts_name_can_be_allowed_as_a_domain(world, create):
+    world.listen(80, world._web, "127.0.0.1")
+    sandbox = create(network={"allow_out": ["host.sandlot.internal"], "deny_out": ["0.0.0.0/0"]})
+    assert curl(sandbox, "host.sandlot.internal") == "127.0.0.1"
+
+
+def test_an_answer_outlasts_a_half_close_through_a_tls_proxy(world, create):
+    secured = {"server_name": "socks.test", "ca_cert": (world.folder / "cert.pem").read_text()}
+    sandbox = create(
+        network={"egress_proxy": SOCKS | {"address": f"{w.PROXY}:1443", "tls": secured}}
+    )
+    program = f"""
+s = socket.create_connection(("site.test", {w.ECHO})); s.sendall(b"there")
+s.shutdown(socket.SHUT_WR); print(s.makefile("rb").read(11))"""
+    assert python(sandbox, program) == "b'hello there'"

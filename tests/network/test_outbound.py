@@ -32,14 +32,18 @@ def test_programs_trust_what_the_host_trusts_and_nothing_else(sandbox):
     ]
     assert [sandbox.commands.run(each).stdout.strip() for each in fetches] == [w.SITE] * 6
     assert sandbox.commands.run("git ls-remote https://site.test/r").stderr == ""
-    assert "certificate" in sandbox.commands.run("! git ls-remote https://bad-certificate.test/r").stderr
+    assert (
+        "certificate"
+        in sandbox.commands.run("! git ls-remote https://bad-certificate.test/r").stderr
+    )
     assert curl(sandbox, "https://bad-certificate.test") == 60
 
 
 def test_a_server_may_speak_first_and_go_on_after_a_half_close(sandbox):
     program = f"""
 s = socket.create_connection(("site.test", {w.ECHO})); first = s.recv(6)
-s.sendall(b"there"); s.shutdown(socket.SHUT_WR); print((first + s.makefile("rb").read()).decode())"""
+s.sendall(b"there"); s.shutdown(socket.SHUT_WR)
+print((first + s.makefile("rb").read()).decode())"""
     assert python(sandbox, program) == "hello there goodbye"
     entry = logged(sandbox, port=w.ECHO)
     assert (entry.name, entry.address, entry.verdict) == ("site.test", w.SITE, "allowed")
@@ -72,7 +76,8 @@ query = b"\0\7\1\0\0\1\0\0\0\0\0\0\4site\4test\0\0\x10\0\1"  # TXT
 server = open("/etc/resolv.conf").read().split()[1], 53
 udp = socket.socket(type=socket.SOCK_DGRAM); udp.sendto(query, server)
 tcp = socket.create_connection(server); tcp.sendall(len(query).to_bytes(2) + query)
-print("truncated" if udp.recv(999)[2] & 2 else "whole", tcp.recv(9999)[2 + 7], socket.gethostbyname("Site.Test."))"""
+print("truncated" if udp.recv(999)[2] & 2 else "whole",
+      tcp.recv(9999)[2 + 7], socket.gethostbyname("Site.Test."))"""
     assert python(sandbox, program) == f"truncated 8 {w.SITE}"
     assert dial(sandbox, "nothing.test", 80) == "gaierror"
     assert logged(sandbox, name="nothing.test").reason == "the name does not exist"
@@ -93,7 +98,9 @@ def test_the_host_and_private_addresses_are_out_of_reach(world, server, sandbox)
     world.listen(7777, lambda connection, peer: connection.sendall(b"host!"))
     for target in (w.PRIVATE, "private.site.test", w.LINK_LOCAL):
         assert dial(sandbox, target, w.ECHO) == "ConnectionRefusedError"
-    assert "private address, and the server's guest_allow" in logged(sandbox, address=w.PRIVATE).reason
+    assert (
+        "private address, and the server's guest_allow" in logged(sandbox, address=w.PRIVATE).reason
+    )
     for target in (w.HOST, w.HOST_SECONDARY, "host.site.test"):
         assert dial(sandbox, target, 7777) == "ConnectionResetError"
     assert "the host's own" in logged(sandbox, address=w.HOST_SECONDARY).reason
@@ -109,7 +116,10 @@ def test_its_own_address_leads_to_itself_and_not_to_a_neighbour(create):
     python(one, "socket.create_server(('', 8000)).accept()[0].sendall(b'mine')", background=True)
     address = one.commands.run("ip -o -4 addr show scope global").stdout.split()[3].split("/")[0]
     eventually(lambda: ":8000" in one.commands.run("ss -ltn").stdout)
-    assert (dial(other, address, 8000), dial(one, address, 8000)) == ("ConnectionRefusedError", "mine")
+    assert (dial(other, address, 8000), dial(one, address, 8000)) == (
+        "ConnectionRefusedError",
+        "mine",
+    )
 
 
 def test_connections_are_capped_for_each_sandbox(create):
@@ -135,7 +145,8 @@ udp.connect((open("/etc/resolv.conf").read().split()[1], 53))
 for n in range(1100):
     query = b"\\0\\7\\1\\0\\0\\1\\0\\0\\0\\0\\0\\0\\5n%04d\\4test\\0\\0\\1\\0\\1" % n
     if n % 4 == 0:
-        udp.send(bytes(each if random.random() < 0.9 else random.randrange(256) for each in b"\\1" + query[1:]))
+        udp.send(bytes(each if random.random() < 0.9 else random.randrange(256)
+                       for each in b"\\1" + query[1:]))
     udp.send(query)
     while udp.recv(999)[:2] != b"\\0\\7": pass"""
     python(sandbox, program)

@@ -1,5 +1,8 @@
 """A sandbox's own policy."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 from sandlot import ALL_TRAFFIC
@@ -18,7 +21,14 @@ def looked_up(world):
     return {name for name, _ in world.queries}
 
 
-@pytest.mark.parametrize("off", [{"allow_internet_access": False}, {"network": only()}, {"network": {"deny_out": ["0.0.0.0/1", "128.0.0.0/1"]}}])
+@pytest.mark.parametrize(
+    "off",
+    [
+        {"allow_internet_access": False},
+        {"network": only()},
+        {"network": {"deny_out": ["0.0.0.0/1", "128.0.0.0/1"]}},
+    ],
+)
 def test_with_the_internet_off_no_connection_or_query_leaves(world, create, off):
     sandbox = create(**off)
     assert dial(sandbox, "site.test", 80) == "gaierror"
@@ -30,7 +40,10 @@ def test_with_the_internet_off_no_connection_or_query_leaves(world, create, off)
 
 def test_allow_beats_deny_by_range(create):
     sandbox = create(network={"deny_out": ["198.18.0.0/15"], "allow_out": [w.OTHER]})
-    assert [dial(sandbox, each, w.ECHO) for each in ("other.test", "site.test")] == ["hello", REFUSED]
+    assert [dial(sandbox, each, w.ECHO) for each in ("other.test", "site.test")] == [
+        "hello",
+        REFUSED,
+    ]
     entry = logged(sandbox, verdict="denied")
     assert (entry.name, entry.reason) == ("site.test", "denyOut covers it, and allowOut does not")
 
@@ -62,7 +75,10 @@ def test_a_forged_name_reaches_no_other_address_and_is_not_looked_up(world, crea
     assert curl(sandbox, f"--resolve other.test:443:{w.SITE} https://other.test") == 35
     assert isinstance(curl(sandbox, f"-k https://{w.SITE}"), int)
     assert isinstance(curl(sandbox, f"-H 'Host: other.test' http://{w.SITE}"), int)
-    assert ({address for address, _ in world.connections}, looked_up(world)) == ({w.SITE}, {"site.test"})
+    assert ({address for address, _ in world.connections}, looked_up(world)) == (
+        {w.SITE},
+        {"site.test"},
+    )
     assert logged(sandbox, name="other.test", port=443).verdict == "denied"
 
 
@@ -70,7 +86,8 @@ def test_a_hello_that_comes_in_pieces_is_still_read(create):
     program = """
 import time
 incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-try: ssl.create_default_context().wrap_bio(incoming, outgoing, server_hostname="site.test").do_handshake()
+tls = ssl.create_default_context()
+try: tls.wrap_bio(incoming, outgoing, server_hostname="site.test").do_handshake()
 except ssl.SSLWantReadError: hello = outgoing.read()
 s = socket.create_connection(("site.test", 443)); s.setsockopt(6, socket.TCP_NODELAY, 1)
 for piece in (hello[:3], hello[3:100], hello[100:]):
@@ -103,3 +120,29 @@ def test_dns_servers_take_the_place_of_the_hosts_resolver(world, create):
     assert set(world.queries) == {("site.test", w.OTHER_RESOLVER)}
     sandbox.update_network(only("site.test") | {"dns_servers": []})
     assert curl(sandbox, "site.test") == 6
+
+
+def test_the_longest_list_holds_to_the_address(create):
+    scattered = [f"{n % 200 + 11}.{n // 2}.{n % 256}.7" for n in range(511)]
+    sandbox = create(network={"allow_out": [*scattered, w.SITE], "deny_out": ["0.0.0.0/0"]})
+    assert dial(sandbox, w.SITE, w.ECHO) == "hello"
+    assert dial(sandbox, w.OTHER, w.ECHO) == "ConnectionRefusedError"
+
+
+def test_rules_load_in_a_busy_server_and_after_their_loader_is_killed(server, create):
+    def loaders():
+        threads = Path(f"/proc/{server.process.pid}/task").glob("*/children")
+        children = [int(pid) for each in threads for pid in each.read_text().split()]
+        return [pid for pid in children if b"nftables" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+
+    sandbox = create()
+    program = f"""
+import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (2000, 2000))
+held = [socket.create_connection(({w.SITE!r}, {w.ECHO})) for _ in range(600)]
+[each.recv(6) for each in held]; print("up"); input()"""
+    next(iter(python(sandbox, program, background=True, stdin=True)))
+    assert len([*Path(f"/proc/{server.process.pid}/fd").iterdir()]) > 1024
+    (loader,) = loaders()
+    os.kill(loader, 9)
+    sandbox.update_network({"deny_out": [w.OTHER]})
+    assert dial(sandbox, w.OTHER, w.ECHO) == "ConnectionRefusedError"

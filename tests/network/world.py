@@ -36,6 +36,7 @@ NAMES = {
     "proxy.test": PROXY,
     "private.site.test": PRIVATE,
     "host.site.test": HOST,
+    "mixed.test": f"{SITE} {HOST}",
 }
 ONLY_FOR_PROXIES = "hidden.test"
 
@@ -139,7 +140,9 @@ class World(ExitStack):
         prefix = self._with_files("resolv.conf", "hosts")
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         with inside(self.far):
-            process = subprocess.Popen([*prefix, *command.split()], cwd=self.folder, start_new_session=True, **quiet)
+            process = subprocess.Popen(
+                [*prefix, *command.split()], cwd=self.folder, start_new_session=True, **quiet
+            )
             self.enter_context(process)
             self.callback(os.killpg, process.pid, 9)
 
@@ -155,7 +158,9 @@ class World(ExitStack):
         data_dir = self.folder / f"data-{os.urandom(4).hex()}"
         trust = {"SSL_CERT_FILE": str(self.folder / "ca.pem"), "SSL_CERT_DIR": os.devnull}
         command = (*self._with_files("resolv.conf"), *harness.SANDLOT)
-        with harness.running_server(data_dir, command=command, environment=trust, **settings) as server:
+        with harness.running_server(
+            data_dir, command=command, environment=trust, **settings
+        ) as server:
             yield server
 
     def _answer(self, data, resolver):
@@ -163,11 +168,13 @@ class World(ExitStack):
         reply, (question,) = dns.message.make_response(query), query.question
         name = question.name.to_text().rstrip(".")
         self.queries.append((name, resolver))
-        values = {"A": [NAMES.get(name)], "TXT": [f'"{n}{"x" * 200}"' for n in range(8)]}
+        values = {"A": NAMES.get(name, "").split(), "TXT": [f'"{n}{"x" * 200}"' for n in range(8)]}
         if name not in NAMES:
             reply.set_rcode(dns.rcode.NXDOMAIN)
         elif found := values.get(question.rdtype.name):
-            reply.answer.append(dns.rrset.from_text_list(question.name, 60, "IN", question.rdtype, found))
+            reply.answer.append(
+                dns.rrset.from_text_list(question.name, 60, "IN", question.rdtype, found)
+            )
         return reply
 
     def _datagram_query(self, request, peer, server):
@@ -194,7 +201,7 @@ class World(ExitStack):
 
 
 class _Page(http.server.BaseHTTPRequestHandler):
-    """Says which address it is. `/to/URL` redirects, and `/upgrade` turns into an echo."""
+    """Says which address it is. It also serves `/to/URL`, `/status/CODE` and `/upgrade`."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -202,13 +209,18 @@ class _Page(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         address = self.connection.getsockname()[0]
-        self.server.requests.append(Seen(address, self.client_address[0], self.path, self.headers, body))
+        self.server.requests.append(
+            Seen(address, self.client_address[0], self.path, self.headers, body)
+        )
         if self.path == "/upgrade":
-            self.wfile.write(b"HTTP/1.1 101 Go\r\nupgrade: echo\r\nconnection: upgrade\r\n\r\nhello ")
+            self.wfile.write(
+                b"HTTP/1.1 101 Go\r\nupgrade: echo\r\nconnection: upgrade\r\n\r\nhello "
+            )
             self.wfile.write(self.rfile.readline())
             self.close_connection = True
             return
-        self.send_response(302 if self.path.startswith("/to/") else 200)
+        status = int(self.path.partition("/status/")[2] or 200)
+        self.send_response(302 if self.path.startswith("/to/") else status)
         self.send_header("location", self.path.removeprefix("/to/"))
         self.send_header("content-length", len(address))
         self.end_headers()

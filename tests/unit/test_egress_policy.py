@@ -1,5 +1,6 @@
 """The verdicts on addresses and names. Nothing here sends a packet."""
 
+import ssl
 from ipaddress import IPv4Address, IPv4Network
 
 import pytest
@@ -7,13 +8,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sandlot.server.egress import domains, sniff
-from sandlot.server.egress.addresses import Guard
+from sandlot.server.egress.addresses import RESERVED, Guard
 from sandlot.server.egress.policy import Policy
 from sandlot.server.network import EgressPolicy
 
 seeded = settings(max_examples=200, derandomize=True, database=None, deadline=None)
 NOBODY = Guard((), "guest_allow")
-ranges = st.builds(lambda n, bits: str(IPv4Network((n << 28, bits), False)), st.integers(0, 15), st.integers(0, 4))
+ranges = st.builds(
+    lambda n, bits: str(IPv4Network((n << 28, bits), False)), st.integers(0, 15), st.integers(0, 4)
+)
+
+
+def screened(screen, address):
+    ends = [[IPv4Address(end) for end in each.split("-")] for each in screen.refused]
+    return any(each[0] <= address <= each[-1] for each in ends)
 
 
 @pytest.mark.parametrize(
@@ -25,7 +33,7 @@ ranges = st.builds(lambda n, bits: str(IPv4Network((n << 28, bits), False)), st.
 def test_loopback_private_and_link_local_ranges_are_refused_whatever_the_sandbox_allows(address):
     assert "guest_allow" in NOBODY.refusal(IPv4Address(address), 80)
     screen = Policy(EgressPolicy(allow=(address,)), True, NOBODY, proxied=False).screen
-    assert any(IPv4Address(address) in IPv4Network(each) for each in screen.refused)
+    assert screened(screen, IPv4Address(address))
 
 
 @pytest.mark.parametrize("address", ["172.32.0.1", "100.128.0.1", "198.19.255.1", "198.51.100.77"])
@@ -41,7 +49,9 @@ def test_loopback_is_allowed_only_by_its_own_address_and_port():
 
 
 @seeded
-@given(st.lists(ranges, max_size=4), st.lists(ranges, max_size=4), st.booleans(), st.ip_addresses(v=4))
+@given(
+    st.lists(ranges, max_size=4), st.lists(ranges, max_size=4), st.booleans(), st.ip_addresses(v=4)
+)
 def test_allow_beats_deny_and_the_screen_agrees(allow, deny, internet, address):
     def within(entries):
         return any(address in IPv4Network(each) for each in entries)
@@ -49,10 +59,12 @@ def test_allow_beats_deny_and_the_screen_agrees(allow, deny, internet, address):
     policy = Policy(EgressPolicy(tuple(allow), tuple(deny)), internet, NOBODY, proxied=False)
     denied = not within(allow) and (within(deny) or not internet)
     assert bool(policy.denial(address)) == denied
-    assert within(policy.screen.refused) == (denied or within(map(str, NOBODY.closed_ranges())))
+    assert screened(policy.screen, address) == (denied or within(RESERVED))
 
 
-@pytest.mark.parametrize("name", ["1.2.3.4", "0x7f000001", "a..b", "a b", "a/b", "\u212a.com", "a\n", ""])
+@pytest.mark.parametrize(
+    "name", ["1.2.3.4", "0x7f000001", "a..b", "a b", "a/b", "\u212a.com", "a\n", ""]
+)
 def test_what_could_be_taken_for_something_else_is_not_a_name(name):
     assert domains.normal(name) is None
 
@@ -66,3 +78,16 @@ def test_a_request_with_two_hosts_has_none():
 @given(st.binary(max_size=300))
 def test_noise_has_no_name(data):
     assert not sniff.server_name(b"\x16\x03\x01" + data)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_server_name_that_is_not_ascii_is_no_name_and_prints_nothing():
+    sent = ssl.MemoryBIO()
+    client = ssl.create_default_context().wrap_bio(
+        ssl.MemoryBIO(), sent, server_hostname="abc.test"
+    )
+    with pytest.raises(ssl.SSLWantReadError):
+        client.do_handshake()
+    hello = sent.read()
+    assert sniff.server_name(hello) == "abc.test"
+    assert sniff.server_name(hello.replace(b"abc.test", b"a\xff\xfe.test")) == ""

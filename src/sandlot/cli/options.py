@@ -100,7 +100,8 @@ NoInternet = Annotated[
 Allow = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="HOST_OR_CIDR", help="Let it reach this, and deny the rest: github.com, *.github.com."
+        metavar="HOST_OR_CIDR",
+        help="Let it reach this, and deny the rest: github.com, *.github.com.",
     ),
 ]
 Deny = Annotated[

@@ -50,7 +50,7 @@ class Network:
 class Screen:
     """What the guest's own kernel refuses, so that its `connect` fails. The relay judges again."""
 
-    refused: tuple[str, ...]  # ranges that do not overlap
+    refused: tuple[str, ...]  # addresses, and ranges as first-last, that do not overlap
     web: bool  # WEB_PORTS pass all the same, to be judged by name
     nameservers: tuple[str, ...]  # on port 53 these pass too
 

@@ -144,6 +144,7 @@ def load(config: Path | None, **flags: object) -> Settings:
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
+        shown = repr(problem["input"]) if Settings.model_fields[name].repr else "that"
         raise SetupError(
-            f"{name} (SANDLOT_{name.upper()}) cannot be {problem['input']!r}: {problem['msg']}"
+            f"{name} (SANDLOT_{name.upper()}) cannot be {shown}: {problem['msg']}"
         ) from error

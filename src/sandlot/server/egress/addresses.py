@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv4Network, collapse_addresses
+from ipaddress import IPv4Address, IPv4Network
 
 from sandlot.server import netlink
+from sandlot.server.egress.ranges import Ranges
 from sandlot.server.network import HOST_ADDRESS
 
 # The server dials only IPv4 for others. Documentation and benchmarking ranges are left out, since
@@ -24,15 +25,6 @@ _RESERVED = {
 }
 RESERVED = {IPv4Network(text): kind for text, kind in _RESERVED.items()}
 LOOPBACK = IPv4Address("127.0.0.1")
-
-
-def without(ranges: Iterable[IPv4Network], holes: Iterable[IPv4Network]) -> list[IPv4Network]:
-    left = list(collapse_addresses(ranges))
-    for hole in collapse_addresses(holes):
-        for each in [each for each in left if each.overlaps(hole)]:
-            left.remove(each)
-            left += [] if each.subnet_of(hole) else each.address_exclude(hole)
-    return sorted(left)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +59,9 @@ class Guard:
             return f"{address} is the host's own, and the server's {self._setting} does not name it"
         return None
 
-    def closed_ranges(self) -> list[IPv4Network]:
+    def closed_ranges(self) -> Ranges:
         """As a guest sees them, in which HOST_ADDRESS stands for the host's loopback."""
         holes = [each.network for each in self._exemptions]
         if IPv4Network(LOOPBACK) in holes:
             holes.append(IPv4Network(HOST_ADDRESS))
-        return [*without(RESERVED, holes), IPv4Network("127.0.0.0/8")]
+        return (Ranges.of(RESERVED) - Ranges.of(holes)) | Ranges.of([IPv4Network("127.0.0.0/8")])

@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from ipaddress import IPv4Address
@@ -18,7 +19,7 @@ from sandlot.server.egress.lookups import Lookups
 from sandlot.server.egress.policy import STAND_INS, Policy
 from sandlot.server.egress.sniff import sniff
 from sandlot.server.egress.streams import Stream, join
-from sandlot.server.network import HOST_ADDRESS, WEB_PORTS
+from sandlot.server.network import HOST_ADDRESS, HOST_NAME, WEB_PORTS
 
 _HOST = IPv4Address(HOST_ADDRESS)
 _SECONDS_FOR_A_NEEDED_NAME = 10
@@ -72,15 +73,28 @@ class Flow:
     async def _by_name(self, name: str, policy: Policy) -> Target:
         """Whatever address the guest aimed at, the name decides where this goes."""
         self._named = True
+        if name == HOST_NAME:
+            return Target(self._port, [LOOPBACK])
         try:
             found = await self._context.names.addresses(name, policy.dns_servers)
         except Failed:
             if not policy.proxied:
                 raise
-            found = []
-        if not (found or policy.proxied):
+            return Target(self._port, [], name)
+        if not found:
             raise Failed("the name has no IPv4 address")
-        return Target(self._port, found, name)
+        return Target(self._port, found, name if policy.proxied else None)
+
+    async def _by_address(self, policy: Policy) -> Target:
+        """Office proxies want names. One is given only if all its addresses would be allowed."""
+        context, aim, port = self._context, self._aimed_at, self._port
+        if context.dialer.upstream and policy.proxied and (name := context.names.name_of(aim)):
+            with suppress(Failed):
+                found = await context.names.addresses(name, policy.dns_servers)
+                bad = (policy.denial(each) or context.guard.refusal(each, port) for each in found)
+                if aim in found and not any(bad):
+                    return Target(port, sorted(found, key=lambda each: each != aim), name)
+        return Target(port, [LOOPBACK if aim == _HOST else aim])
 
     async def _choose(self, connection: socket.socket) -> Target:
         policy, aim, port = self._began_under, self._aimed_at, self._port
@@ -109,8 +123,7 @@ class Flow:
             elif is_stand_in and self.entry.name:
                 target = Target(port, [], self.entry.name)
             else:
-                known = self._context.names.name_of(aim) if self._context.dialer.upstream else None
-                target = Target(port, [LOOPBACK if aim == _HOST else aim], known)
+                target = await self._by_address(policy)
             if why := self._denial(policy, target):
                 raise Denied(why)
 
@@ -141,7 +154,8 @@ class Flow:
         elif proxy and proxy.scheme.startswith("http") and self._port == 80 and name:
             self.entry.count_sent(guest := await Stream.of(connection))
             rewrite = partial(self._address_to, proxy, name, target)
-            await http.carry(guest, partial(dialer.dial_upstream, proxy), rewrite, self.entry)
+            connect = partial(dialer.dial_upstream, proxy)
+            await http.carry(guest, connect, rewrite, self.entry, to_proxy=True)
         else:
             remote = await dialer.dial(target, socks)
             try:

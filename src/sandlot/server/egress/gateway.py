@@ -20,6 +20,7 @@ from sandlot.server.egress.injection import Reveal
 from sandlot.server.egress.log import Denied, Entry, Failed, Log
 from sandlot.server.egress.lookups import Lookups
 from sandlot.server.egress.policy import Policy
+from sandlot.server.egress.share import Share
 from sandlot.server.egress.streams import Stream
 from sandlot.server.network import HOST_ADDRESS, Attempt, EgressPolicy, Uplink
 from sandlot.server.settings import Settings
@@ -73,13 +74,15 @@ class Gateway:
         self._uplink = uplink
         self._policy = policy
         self._names = Lookups()
+        self._share = Share()
+        self._reveal, self._revealing = reveal, asyncio.Semaphore(2)
         self._context = Context(
             lambda: self._policy,
             egress.guard,
             egress.dialer,
             egress.authority,
             self._names,
-            reveal,
+            self._reveal_in_turn,
             injection.placeholders_in(variables),
         )
         self._connections: dict[asyncio.Task[None], Flow | None] = {}
@@ -110,6 +113,11 @@ class Gateway:
                 task.cancel()
         for task in self._queries:
             task.cancel()
+
+    async def _reveal_in_turn(self, placeholder: str) -> bytes | None:
+        """Or a guest could fill the queue of the store, which every create waits on."""
+        async with self._revealing:
+            return await self._reveal(placeholder)
 
     def _note_refusals(self) -> None:
         for attempt in self._uplink.refused():
@@ -193,7 +201,9 @@ class Gateway:
             entry.judge("failed", str(failure))
 
     async def _answer(self, query: bytes, over_udp: bool) -> bytes | None:
-        return await nameserver.answer(query, over_udp, self._policy, self._names, self.log)
+        return await nameserver.answer(
+            query, over_udp, self._policy, self._names, self.log, self._share
+        )
 
     async def _answer_stream(self, connection: socket.socket) -> None:
         with suppress(OSError), closing(await Stream.of(connection)) as stream:

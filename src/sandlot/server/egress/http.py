@@ -59,9 +59,12 @@ async def _pass_request(guest: Side, remote: Side) -> None:
     remote.stream.reset()
 
 
-async def _pass_response(remote: Side, guest: Side) -> bool:
+async def _pass_response(remote: Side, guest: Side, to_proxy: bool) -> bool:
     """True if the two have switched to another protocol."""
     while isinstance(head := await remote.next(), h11.InformationalResponse | h11.Response):
+        if to_proxy and (head.status_code == 407 or b"x-squid-error" in dict(head.headers)):
+            # Its own error pages can quote the request, with the operator's password.
+            raise Failed(f"the upstream proxy answered with status {head.status_code}")
         headers = _one_framing(head.headers.raw_items())
         await guest.send(
             type(head)(status_code=head.status_code, headers=headers, reason=head.reason)
@@ -93,33 +96,31 @@ async def _refuse(guest: Side, status: HTTPStatus, reason: str) -> None:
             h11.Response(status_code=status, headers=[*headers.items()], reason=status.phrase)
         )
         await guest.send(h11.Data(body))
+    guest.stream.close()
+    await guest.stream.closed()
 
 
 async def carry(
-    stream: Stream, connect: Callable[[], Awaitable[Stream]], rewrite: Rewrite, entry: Entry
+    stream: Stream,
+    connect: Callable[[], Awaitable[Stream]],
+    rewrite: Rewrite,
+    entry: Entry,
+    to_proxy: bool = False,
 ) -> None:
     guest, remote = Side(stream, h11.SERVER), None
     try:
         while isinstance(request := await guest.next(), h11.Request):
-            try:
-                given = _one_framing(request.headers.raw_items())
-                target, headers = await rewrite(request.method, request.target, given)
-                if remote is None or remote.stream.ended:
-                    if remote:
-                        remote.stream.close()
-                    remote = Side(await connect(), h11.CLIENT)
-                    entry.count_received(remote.stream)
-            except (Denied, Failed) as error:
-                denied = isinstance(error, Denied)
-                entry.judge("denied" if denied else "failed", str(error))
-                await _refuse(
-                    guest, HTTPStatus.FORBIDDEN if denied else HTTPStatus.BAD_GATEWAY, str(error)
-                )
-                break
+            given = _one_framing(request.headers.raw_items())
+            target, headers = await rewrite(request.method, request.target, given)
+            if remote is None or remote.stream.ended:
+                if remote:
+                    remote.stream.close()
+                remote = Side(await connect(), h11.CLIENT)
+                entry.count_received(remote.stream)
             await remote.send(h11.Request(method=request.method, target=target, headers=headers))
             sending = asyncio.create_task(_pass_request(guest, remote))
             try:
-                switched = await _pass_response(remote, guest)
+                switched = await _pass_response(remote, guest, to_proxy)
             finally:
                 sending.cancel()
                 await asyncio.wait([sending])
@@ -135,6 +136,10 @@ async def carry(
                 remote = None
         stream.close()
         await stream.closed()
+    except (Denied, Failed) as error:
+        denied = isinstance(error, Denied)
+        entry.judge("denied" if denied else "failed", str(error))
+        await _refuse(guest, HTTPStatus.FORBIDDEN if denied else HTTPStatus.BAD_GATEWAY, str(error))
     except h11.ProtocolError:  # its text can quote a header, so it is not passed on
         entry.judge("failed", "a request or its answer was cut short, or was not valid HTTP/1.1")
     finally:

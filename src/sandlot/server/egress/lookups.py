@@ -23,7 +23,7 @@ _AT_ONCE = 8
 _REMEMBERED = 1024
 
 # getaddrinfo blocks, so it must not take the threads that the rest of the server uses.
-_threads = ThreadPoolExecutor(64, thread_name_prefix="lookup")
+_threads = ThreadPoolExecutor(1024, thread_name_prefix="lookup")
 
 
 class NoSuchName(Failed):
@@ -48,7 +48,7 @@ async def by_the_host(name: str) -> list[IPv4Address]:
     return await asyncio.get_running_loop().run_in_executor(_threads, _by_the_host, name)
 
 
-async def records(name: str, kind: RdataType, servers: Sequence[str]) -> dns.rrset.RRset | None:
+async def _records(name: str, kind: RdataType, servers: Sequence[str]) -> dns.rrset.RRset | None:
     """From `servers`, or if there are none, from those in the host's resolv.conf."""
     try:
         resolver = dns.asyncresolver.Resolver(configure=not servers)
@@ -66,7 +66,7 @@ async def records(name: str, kind: RdataType, servers: Sequence[str]) -> dns.rrs
 class Lookups:
     def __init__(self) -> None:
         self._turn = asyncio.Semaphore(_AT_ONCE)
-        self._recent: dict[str, tuple[float, list[IPv4Address]]] = {}
+        self._recent: dict[str, tuple[float, list[IPv4Address] | Failed]] = {}
         self._names: dict[IPv4Address, str] = {}
 
     def forget(self) -> None:
@@ -83,22 +83,34 @@ class Lookups:
         while len(self._names) > _REMEMBERED:
             del self._names[next(iter(self._names))]
 
+    async def records(
+        self, name: str, kind: RdataType, servers: Sequence[str]
+    ) -> dns.rrset.RRset | None:
+        async with self._turn:
+            return await _records(name, kind, servers)
+
+    async def _find(self, name: str, servers: Sequence[str]) -> list[IPv4Address] | Failed:
+        try:
+            if servers:
+                found = await self.records(name, RdataType.A, servers)
+                return [IPv4Address(each.address) for each in found or ()][:16]
+            async with self._turn:
+                return (await by_the_host(name))[:16]
+        except Failed as failure:
+            failure.__context__ = None  # it is kept for a while
+            return failure.with_traceback(None)
+
     async def addresses(self, name: str, servers: Sequence[str]) -> list[IPv4Address]:
         """The guest's lookup and the relay's, a moment later, get the same answer."""
         until, found = self._recent.get(name, (0, []))
         if until < time.monotonic():
-            async with self._turn:
-                if servers:
-                    found = [
-                        IPv4Address(each.address)
-                        for each in await records(name, RdataType.A, servers) or ()
-                    ]
-                else:
-                    found = await by_the_host(name)
+            found = await self._find(name, servers)
             self._recent.pop(name, None)
-            self._recent[name] = time.monotonic() + TTL, (found := found[:16])
+            self._recent[name] = time.monotonic() + TTL, found
             if len(self._recent) > _REMEMBERED:
                 del self._recent[next(iter(self._recent))]
+        if isinstance(found, Failed):
+            raise NoSuchName if isinstance(found, NoSuchName) else Failed(str(found))
         self._note(name, found)
         return found
 

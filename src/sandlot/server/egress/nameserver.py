@@ -13,18 +13,24 @@ from sandlot.server.egress import domains, lookups
 from sandlot.server.egress.log import Entry, Failed, Log
 from sandlot.server.egress.lookups import Lookups, NoSuchName
 from sandlot.server.egress.policy import Policy
+from sandlot.server.egress.share import Share
 from sandlot.server.network import HOST_ADDRESS, HOST_NAME
 
 _MAX_QUERY = 1232
+# One question, and at most EDNS beside it. Many compressed names are slow to parse.
+_COUNTS = (bytes([0, 1, 0, 0, 0, 0, 0, 0]), bytes([0, 1, 0, 0, 0, 0, 0, 1]))
 
 
 async def answer(
-    data: bytes, over_udp: bool, policy: Policy, names: Lookups, log: Log
+    data: bytes, over_udp: bool, policy: Policy, names: Lookups, log: Log, share: Share
 ) -> bytes | None:
     """None for what is not a query."""
+    if data[4:12] not in _COUNTS:
+        return None
     try:
-        query = dns.message.from_wire(data[:_MAX_QUERY])
-        reply = dns.message.make_response(query, recursion_available=True)
+        async with share.turn():
+            query = dns.message.from_wire(data[:_MAX_QUERY])
+            reply = dns.message.make_response(query, recursion_available=True)
     except (dns.exception.DNSException, ValueError):
         return None
     if query.opcode() != dns.opcode.QUERY or len(query.question) != 1:
@@ -32,7 +38,8 @@ async def answer(
     else:
         reply.set_rcode(await _fill(reply, policy, names, log))
     room = max(512, min(query.payload, _MAX_QUERY)) if over_udp else 65535
-    return reply.to_wire(max_size=room, prefer_truncation=True, want_shuffle=False)
+    async with share.turn():
+        return reply.to_wire(max_size=room, prefer_truncation=True, want_shuffle=False)
 
 
 async def _fill(
@@ -55,7 +62,7 @@ async def _fill(
                 reply.answer.append(
                     dns.rrset.from_text_list(question.name, lookups.TTL, "IN", "A", addresses)
                 )
-        elif name != HOST_NAME and (found := await lookups.records(name, kind, policy.dns_servers)):
+        elif name != HOST_NAME and (found := await names.records(name, kind, policy.dns_servers)):
             reply.answer.append(dns.rrset.from_rdata_list(question.name, found.ttl, list(found)))
     except Failed as failure:
         log.add(Entry("dns", name, verdict="failed", reason=str(failure)))

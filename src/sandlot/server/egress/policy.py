@@ -4,17 +4,18 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from ipaddress import IPv4Address, IPv4Network, IPv6Network, collapse_addresses
+from ipaddress import IPv4Address, IPv4Network, IPv6Network
 
 from sandlot.server.egress import domains
-from sandlot.server.egress.addresses import Guard, without
+from sandlot.server.egress.addresses import Guard
+from sandlot.server.egress.ranges import Ranges
 from sandlot.server.errors import InvalidArgument
 from sandlot.server.network import NAMESERVER, EgressPolicy, Screen
 
 # Where a proxy resolves names that the host cannot, the guest is given addresses from here.
 STAND_INS = IPv4Network("240.0.0.0/8")
 
-_EVERYTHING = IPv4Network("0.0.0.0/0")
+_EVERYTHING = Ranges.of([IPv4Network("0.0.0.0/0")])
 _MAX_ENTRIES = 512
 _MAX_RULES, _MAX_HEADERS, _MAX_HEADER_VALUE = 64, 20, 2048
 _MAX_DNS_SERVERS = 4
@@ -22,7 +23,7 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]{1,64}", re.ASCII)
 _FRAMING = {"host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "expect"}
 
 
-def _split(entries: tuple[str, ...], field: str) -> tuple[list[IPv4Network], set[str]]:
+def _split(entries: tuple[str, ...], field: str) -> tuple[Ranges, set[str]]:
     if len(entries) > _MAX_ENTRIES:
         raise InvalidArgument(f"{field} can have at most {_MAX_ENTRIES} entries")
     ranges, names = [], set()
@@ -38,7 +39,7 @@ def _split(entries: tuple[str, ...], field: str) -> tuple[list[IPv4Network], set
                 f"{field}: {entry[:100]!r} is not an address, a CIDR range or a domain name"
             )
         names.add(name)
-    return list(collapse_addresses(ranges)), names
+    return Ranges.of(ranges), names
 
 
 def _checked_rules(rules: Mapping[str, Mapping[str, str]]) -> dict[str, Mapping[str, str]]:
@@ -68,23 +69,24 @@ class Policy:
 
     def __init__(self, wanted: EgressPolicy, internet: bool, guard: Guard, proxied: bool) -> None:
         self.wanted = wanted
-        self.proxied = proxied or wanted.proxy is not None
+        # The operator's proxy is not given a name that the caller's own resolver has vouched for.
+        self.proxied = (proxied and not wanted.dns_servers) or wanted.proxy is not None
         self.rules = _checked_rules(wanted.rules)
         self._guard = guard
-        self._allowed, self._names = _split(wanted.allow, "allowOut")
+        allowed, self._names = _split(wanted.allow, "allowOut")
         self._denied, denied_names = _split(wanted.deny, "denyOut")
         self._why = "denyOut covers it, and allowOut does not"
         if not internet:
-            self._denied, self._why = [_EVERYTHING], "internet access is off"
+            self._denied, self._why = _EVERYTHING, "internet access is off"
         if denied_names:
             raise InvalidArgument("denyOut takes addresses and CIDR ranges, not domain names")
-        if self._names and self._denied != [_EVERYTHING]:
+        if self._names and self._denied != _EVERYTHING:
             raise InvalidArgument(
                 "a domain in allowOut needs 0.0.0.0/0 (ALL_TRAFFIC) in denyOut, or it would not "
                 "restrict anything"
             )
-        self._denied = without(self._denied, self._allowed)
-        self._closed = bool(self._denied) and (not internet or _covers_all(wanted.deny))
+        self._closed = self._denied == _EVERYTHING and allowed != _EVERYTHING
+        self._denied -= allowed
         try:
             self.dns_servers = [str(IPv4Address(each)) for each in wanted.dns_servers or ()]
         except ValueError:
@@ -112,7 +114,7 @@ class Policy:
 
     def denial(self, address: IPv4Address) -> str | None:
         """By the sandbox's own ranges alone."""
-        return self._why if any(address in each for each in self._denied) else None
+        return self._why if address in self._denied else None
 
     def rule_for(self, name: str) -> Mapping[str, str] | None:
         match = domains.best_match(name, self.rules)
@@ -120,11 +122,7 @@ class Policy:
 
     @cached_property
     def screen(self) -> Screen:
-        refused = [*self._guard.closed_ranges(), *self._denied]
+        refused = self._guard.closed_ranges() | self._denied
         holes = [STAND_INS] if self.proxied and self.denies_nothing else []
         nameservers = dict.fromkeys([NAMESERVER, *self.dns_servers])
-        return Screen(tuple(map(str, without(refused, holes))), self.has_names, tuple(nameservers))
-
-
-def _covers_all(deny: tuple[str, ...]) -> bool:
-    return _split(deny, "denyOut")[0] == [_EVERYTHING]
+        return Screen((refused - Ranges.of(holes)).texts(), self.has_names, tuple(nameservers))

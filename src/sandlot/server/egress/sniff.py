@@ -4,6 +4,7 @@ import asyncio
 import re
 import socket
 import ssl
+import sys
 from contextlib import suppress
 
 from sandlot.server.egress import domains
@@ -35,11 +36,16 @@ def server_name(data: bytes) -> str | None:
     incoming.write(data)
     hello = _reader.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
     assert isinstance(hello, _Hello)
-    with suppress(ssl.SSLError):
-        try:
-            hello.do_handshake()
-        except ssl.SSLWantReadError:
-            return None
+    # For a name that is not ASCII, ssl would print a traceback, so a guest could flood the log.
+    usual, sys.unraisablehook = sys.unraisablehook, lambda _: None
+    try:
+        hello.do_handshake()
+    except ssl.SSLWantReadError:
+        return None
+    except ssl.SSLError:
+        pass
+    finally:
+        sys.unraisablehook = usual
     return domains.normal(hello.wanted or "") or ""
 
 

@@ -9,6 +9,7 @@ from typing import Self, cast
 
 _READ_AHEAD = 128 << 10
 _HANDSHAKE_SECONDS = 30
+_QUIET_SECONDS = 5
 
 
 class Stream(asyncio.Protocol):
@@ -102,10 +103,21 @@ class Stream(asyncio.Protocol):
         if self.ended:
             self.close()
         elif not self.transport.can_write_eof():
-            self.close()  # asyncio's TLS cannot be half closed
+            self._close_when_quiet(-1)
         elif not self.transport.is_closing():
             with suppress(OSError):
                 self.transport.write_eof()
+
+    def _close_when_quiet(self, received: int) -> None:
+        """asyncio's TLS cannot be half closed, so this waits for the rest of the answer."""
+        if self._peer is None or self.transport.is_closing():
+            return
+        if received != self.received or self._full or self._peer._full:
+            loop = asyncio.get_running_loop()
+            loop.call_later(_QUIET_SECONDS, self._close_when_quiet, self.received)
+        else:
+            self._failure = ConnectionResetError("the answer may not be complete")
+            self.close()
 
     async def _change(self) -> None:
         self._changed.clear()
