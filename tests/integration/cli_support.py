@@ -28,7 +28,9 @@ def sandlot(*arguments, command=harness.SANDLOT, **options):
 
 def output(*arguments, **options):
     result = sandlot(*arguments, **options)
-    assert (result.returncode, len(result.stderr)) == (0, 0), result.stderr
+    # On a busy host a server is slow to start, and its log is then shown.
+    said = [line for line in result.stderr.splitlines() if " INFO " not in os.fsdecode(line)]
+    assert (result.returncode, said) == (0, []), result.stderr
     return result.stdout
 
 

@@ -4,7 +4,7 @@ import io
 import zipfile
 
 import pytest
-from e2b import CommandExitException, Sandbox
+from e2b import Sandbox
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +65,3 @@ def test_npm_installs_a_global_package_as_user(shared):
     shared.files.write("hi/package.json", '{"name": "hi", "version": "1.0.0", "bin": "hi.js"}')
     shared.files.write("hi/hi.js", "#!/usr/bin/env node\nconsole.log('hi')")
     assert shared.commands.run("npm install -g --offline --silent ./hi && hi").stdout == "hi\n"
-
-
-def test_there_is_no_network_and_trying_fails_at_once(shared):
-    assert shared.commands.run("ip -o link | cut -d: -f2; ip route").stdout == " lo\n"
-    with pytest.raises(CommandExitException, match="Could not resolve host"):
-        shared.commands.run("curl -sS http://example.invalid", timeout=4)

@@ -99,6 +99,7 @@ def test_one_sandbox_sees_nothing_of_another(guest, create):
 
 
 def test_the_server_and_the_hosts_abstract_sockets_cannot_be_dialled(server, guest):
+    assert as_root(guest, "ip -o link | cut -d: -f2").split() == ["lo"]
     assert (
         errno_of(guest, f"socket.create_connection(('127.0.0.1', {server.port}))")
         == errno.ECONNREFUSED
