@@ -9,6 +9,7 @@ import ctypes
 import json
 import os
 import sys
+import threading
 from pathlib import Path
 
 LIBRARY = "libnftables.so.1"
@@ -29,7 +30,8 @@ def _load(library: ctypes.CDLL, rules: str) -> str | None:
             return None
         return str(library.nft_ctx_get_error_buffer(context).decode(errors="replace"))
     finally:
-        library.nft_ctx_free(context)
+        # Closing its socket waits for the kernel, for longer than the loading took.
+        threading.Thread(target=library.nft_ctx_free, args=(context,)).start()
 
 
 def main() -> None:
