@@ -36,9 +36,8 @@ def clean_environment():
 @functools.cache
 def seed():
     """A data folder in which `base` has been built. It is kept until its recipe changes."""
-    server = REPO / "src/sandlot/server"
-    sources = [server / "templates/base.py", *sorted(server.glob("store/migrations/versions/*.py"))]
-    recipe = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+    source = REPO / "src/sandlot/server/templates/base.py"
+    recipe = hashlib.sha256(source.read_bytes()).hexdigest()[:12]
     folder = CACHE / f"seed-{recipe}"
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "seed.lock").open("w") as lock:
