@@ -89,7 +89,6 @@ def test_a_bad_list_query_names_its_parameter(server, query):
         ("GET", "/sandboxes/nothing/logs", 404),
         ("GET", "/templates", 400),
         ("POST", "/v3/templates", 400),
-        ("GET", "/volumes", 400),
         ("GET", "/snapshots", 400),
     ],
 )

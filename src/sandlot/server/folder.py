@@ -22,6 +22,7 @@ class DataFolder:
         self.layers = root / "layers"
         self.agents = root / "agents"
         self.sandboxes = root / "sandboxes"
+        self.volumes = root / "volumes"
         self.cache = root / "cache"  # can be made again
         self.scratch = root / "scratch"  # emptied at each start
 
@@ -34,6 +35,7 @@ class DataFolder:
             self.trust,
             self.agents,
             self.sandboxes,
+            self.volumes,
             self.cache,
         )
         try:

@@ -40,6 +40,7 @@ from sandlot.server.store import Store, builds, sandboxes
 from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
 from sandlot.server.templates import Templates, base, trust
+from sandlot.server.volumes import Volumes
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +80,7 @@ def serve(settings: Settings) -> None:
         capacity = Capacity(settings, runtime.cpus)
         sealer = Sealer(tokens.key("sealing"))
         secrets = Secrets(store, sealer, tokens.key("placeholders"))
+        volumes = Volumes(settings, folder, store)
         networking = Networking(egress, sealer, secrets.reveal)
         fleet = Fleet(settings, store, templates, tokens, pool, capacity, networking)
         reconciler = Reconciler(
@@ -89,7 +91,7 @@ def serve(settings: Settings) -> None:
         tls_port = _port(tls_listener) if tls_listener else None
         site = Site.of(settings, _port(listener), tls_port, grpc_port)
         ports = Ports(site, keys, tokens, settings.max_inbound_connections)
-        app = App(fleet, secrets, keys, tokens, site, ports)
+        app = App(fleet, secrets, volumes, keys, tokens, site, ports)
         server = _HttpServer(app)
 
         async def run() -> None:
@@ -113,7 +115,7 @@ def serve(settings: Settings) -> None:
             finally:
                 duties.cancel()
                 pool.close()
-                await asyncio.gather(warming, fleet.close())
+                await asyncio.gather(warming, fleet.close(), volumes.close())
             log.info("stopped, leaving %d sandboxes running", len(fleet.sandboxes))
 
         uvloop.run(run())

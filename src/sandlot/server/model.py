@@ -76,6 +76,16 @@ class SecretRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class VolumeRecord:
+    id: str
+    team_id: str
+    name: str
+    size_mb: int
+    created_at: int
+    idempotency_key: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class SandboxQuery:
     team_id: str
     states: frozenset[str]

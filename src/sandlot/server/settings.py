@@ -19,6 +19,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 from sandlot._local import DEFAULT_DATA_DIR, SetupError, read_config
 
 MIN_MEMORY_MB = 64
+MIN_VOLUME_MB, MAX_VOLUME_MB = 16, 4 << 20
 
 
 def _listed(value: object) -> object:
@@ -87,6 +88,7 @@ class Settings(BaseSettings):
     default_cpus: int = Field(2, ge=1)
     default_memory_mb: int = Field(1024, ge=MIN_MEMORY_MB)
     disk_mb: int = Field(10240, ge=64, le=4 << 20)
+    volume_mb: int = Field(10240, ge=MIN_VOLUME_MB, le=MAX_VOLUME_MB)
     max_processes: int = Field(1024, ge=16, le=1 << 20)
     max_timeout: int = Field(7 * 24 * 3600, ge=1, le=100 * 365 * 24 * 3600)
 

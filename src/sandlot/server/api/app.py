@@ -12,7 +12,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from sandlot import __version__
 from sandlot._shared import frames
-from sandlot.server.api import control, envd, errors, files, grpc
+from sandlot.server.api import control, envd, errors, files, grpc, volume_content
 from sandlot.server.errors import (
     DeadlineExceeded,
     InvalidArgument,
@@ -30,6 +30,7 @@ from sandlot.server.sandboxes.pool import ID_LENGTH
 from sandlot.server.secrets import Secrets
 from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
+from sandlot.server.volumes import Volumes
 
 MAX_BODY_BYTES = 1 << 20
 _BODY_SECONDS = 60
@@ -53,6 +54,7 @@ class App:
         self,
         fleet: Fleet,
         secrets: Secrets,
+        volumes: Volumes,
         keys: Keys,
         tokens: Tokens,
         site: Site,
@@ -61,7 +63,8 @@ class App:
         self._fleet = fleet
         self._keys = keys
         self._tokens = tokens
-        self._control = control.application(fleet, secrets, tokens, site)
+        self._control = control.application(fleet, secrets, volumes, tokens, site)
+        self._volume_content = volume_content.VolumeContent(volumes, keys, tokens)
         self._ports = ports
         self._envd = envd.Envd()
 
@@ -86,6 +89,8 @@ class App:
                 await self._to_sandbox(address.sandbox_id, headers, scope, receive, noting_send)
             elif is_grpc or scope["path"] == "/files":
                 await self._to_sandbox(None, headers, scope, receive, noting_send)
+            elif scope["path"].startswith(volume_content.PREFIX):
+                await self._volume_content.serve(scope, receive, noting_send)
             else:
                 await self._to_control_plane(headers, scope, receive, noting_send)
         except SandlotError as error:

@@ -7,19 +7,19 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from sandlot import __version__
-from sandlot.server.api import errors, lifecycle, models, network, observation, secrets
+from sandlot.server.api import errors, lifecycle, models, network, observation, secrets, volumes
 from sandlot.server.errors import SandlotError, Unsupported
 from sandlot.server.proxy.site import Site
 from sandlot.server.sandboxes.fleet import Fleet
 from sandlot.server.secrets import Secrets
 from sandlot.server.teams.tokens import Tokens
+from sandlot.server.volumes import Volumes
 
-# Clients take a 404 on these to mean that the sandbox, template or volume is gone.
+# Clients take a 404 on these to mean that the sandbox or template is gone.
 _PLANNED = {
     "pause and resume": r"/sandboxes/[^/]+/(pause|resume|paused-retention)",
     "snapshots and forks": r"/sandboxes/[^/]+/(snapshots|fork)|/snapshots",
     "templates other than base": r"(/v[23])?/templates(/.*)?|/default-templates",
-    "volumes": r"/(volumes|volumecontent)(/.*)?",
 }
 _PLANNED_ROUTES = {feature: re.compile(pattern) for feature, pattern in _PLANNED.items()}
 
@@ -30,7 +30,9 @@ def refuse_if_planned(path: str) -> None:
             raise Unsupported(f"Sandlot does not support {feature} yet")
 
 
-def application(fleet: Fleet, vault: Secrets, tokens: Tokens, site: Site) -> FastAPI:
+def application(
+    fleet: Fleet, vault: Secrets, storage: Volumes, tokens: Tokens, site: Site
+) -> FastAPI:
     app = FastAPI(
         title="Sandlot",
         version=__version__,
@@ -50,6 +52,7 @@ def application(fleet: Fleet, vault: Secrets, tokens: Tokens, site: Site) -> Fas
     lifecycle.add_routes(app, fleet, tokens, site)
     network.add_routes(app, fleet)
     secrets.add_routes(app, vault)
+    volumes.add_routes(app, storage, tokens)
     return app
 
 

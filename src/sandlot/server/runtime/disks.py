@@ -37,17 +37,23 @@ class Disks:
             (content / "upper").mkdir()
             (content / "upper").chmod(0o755)
             os.chown(content / "upper", FIRST_HOST_ID, FIRST_HOST_ID)
-            with image.open("wb") as file:
-                file.truncate(size_mb * MIB)
-            # Metadata is kept small and in one place: every new sandbox copies and syncs it.
-            programs.run(
-                "mkfs.ext4",
-                *("-q", "-T", "default", "-b", str(BLOCK_SIZE), "-I", "256", "-m", "0"),
-                *("-O", "sparse_super2,^resize_inode", "-G", "4096"),
-                *("-E", "num_backup_sb=0,lazy_itable_init=1,lazy_journal_init=1"),
-                *("-J", f"size={max(4, min(32, size_mb // 64))}", "-d", content, image),
-            )
+            make_ext4(image, size_mb, content)
             publish(image, blank)
+
+
+def make_ext4(image: Path, size_mb: int, content: Path | None = None) -> None:
+    with image.open("wb") as file:
+        file.truncate(size_mb * MIB)
+    # Metadata is kept small and in one place: every new sandbox copies and syncs it.
+    programs.run(
+        "mkfs.ext4",
+        *("-q", "-T", "default", "-b", str(BLOCK_SIZE), "-I", "256", "-m", "0"),
+        *("-O", "sparse_super2,^resize_inode", "-G", "4096"),
+        *("-E", "num_backup_sb=0,lazy_itable_init=1,lazy_journal_init=1"),
+        *("-J", f"size={max(4, min(32, size_mb // 64))}"),
+        *(("-d", content) if content else ()),
+        image,
+    )
 
 
 def copy_sparse(source: Path, target: Path) -> None:

@@ -15,6 +15,7 @@ from sandlot.server.runtime.descriptors import closing, opened, read
 
 BLOCK_SIZE = 4096
 _ATTEMPTS = 100
+_CLEARED = (errno.ENOENT, errno.ENXIO, errno.ENODEV)
 _choosing = threading.Lock()
 
 
@@ -68,6 +69,28 @@ def attach_shared(image: Path) -> Iterator[str]:
 
 
 @contextmanager
+def attach_once(image: Path) -> Iterator[str]:
+    """Writable. Reuses the image's device if it has one. Mount it before leaving the block.
+
+    A device that is found is held open, so it cannot clear itself. One that is already clearing
+    has no filesystem left on it, and has written everything back.
+    """
+    # The lock has a descriptor to itself: a device keeps the one that it is given.
+    with opened(image) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            for name in _named_like(image.name):
+                with _holding(name, image) as flags:
+                    if flags is not None:
+                        yield f"/dev/{name}"
+                        return
+            with attach(image) as path:
+                yield path
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # a child that has yet to exec shares the descriptor
+
+
+@contextmanager
 def attached(disk: Path) -> Iterator[str]:
     """Yields the path of the device that a machine has for its disk, which stays so meanwhile."""
     with _holding(name := _device_of(disk), disk) as flags:
@@ -85,11 +108,23 @@ def _device_of(disk: Path) -> str:
     raise OSError(errno.ENXIO, "its disk is not attached")
 
 
+@contextmanager
+def _unless_cleared() -> Iterator[None]:
+    """Any other failure, such as a lack of descriptors, must not pass for "not attached"."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _CLEARED:
+            raise
+
+
 def _named_like(ending: str) -> Iterator[str]:
-    for entry in Path("/sys/block").glob("loop*/loop/backing_file"):
-        with suppress(OSError):  # cleared meanwhile
-            if read(str(entry)).rstrip("\n").endswith(ending):
-                yield entry.parts[3]
+    for device in Path("/sys/block").iterdir():
+        backing = b""
+        with _unless_cleared(), opened(f"{device}/loop/backing_file") as fd:
+            backing = os.read(fd, 1 << 16)
+        if backing.rstrip(b"\n").endswith(os.fsencode(ending)):
+            yield device.name
 
 
 @contextmanager
@@ -97,7 +132,7 @@ def _holding(name: str, image: Path) -> Iterator[int | None]:
     """Keeps a device from clearing itself. Yields its LO_FLAGS, or None unless it has `image`."""
     status, found = image.stat(), None
     with ExitStack() as held:
-        with suppress(OSError):  # cleared meanwhile
+        with _unless_cleared():
             device = held.enter_context(closing(_open_device(name, os.O_RDONLY)))
             backing_device, inode, flags = linux.loop_get_status64(device)
             if (backing_device, inode) == (status.st_dev, status.st_ino):

@@ -103,3 +103,15 @@ secrets = sa.Table(
     sa.Column("recent_keys", sa.JSON, nullable=False),
     sa.Index("secrets_by_name", "team_id", "name", unique=True),
 )
+
+volumes = sa.Table(
+    "volumes",
+    metadata,
+    sa.Column("id", sa.String, primary_key=True),
+    sa.Column("team_id", sa.ForeignKey("teams.id"), nullable=False),
+    sa.Column("name", sa.String, nullable=False),
+    sa.Column("size_mb", sa.Integer, nullable=False),
+    sa.Column("created_at", sa.BigInteger, nullable=False),
+    sa.Column("idempotency_key", sa.String),
+    sa.Index("volumes_by_name", "team_id", "name", unique=True),
+)

@@ -1,4 +1,4 @@
-"""Sandbox tokens and signed URLs. Tokens are derived from a master key, so none is stored."""
+"""Tokens and signed URLs. Tokens are derived from a master key, so none is stored."""
 
 import base64
 import hashlib
@@ -23,9 +23,11 @@ class Tokens:
             raise SetupError(f"{folder.master_key} is damaged", "Restore it from a backup.")
         self.mark = self.derive("mark", "")[:16]  # tells this server from any other, and is public
 
-    def derive(self, purpose: Literal["access", "traffic", "request", "mark"], subject: str) -> str:
+    def derive(
+        self, purpose: Literal["access", "traffic", "request", "mark", "volume"], subject: str
+    ) -> str:
         digest = hmac.digest(self._key, f"{purpose}:{subject}".encode(), "sha256").hex()
-        return f"{subject}_{digest}" if purpose == "access" else digest
+        return f"{subject}_{digest}" if purpose in ("access", "volume") else digest
 
     def key(self, purpose: Literal["sealing", "placeholders"]) -> bytes:
         return hmac.digest(self._key, f"key:{purpose}".encode(), "sha256")
@@ -37,6 +39,12 @@ class Tokens:
 
     def grants_access(self, sandbox_id: str, token: bytes) -> bool:
         return hmac.compare_digest(self.derive("access", sandbox_id).encode(), token)
+
+    def volume_of(self, token: bytes) -> str | None:
+        """The id of the volume that this token opens, if it is genuine."""
+        volume_id = token.rpartition(b"_")[0].decode("latin-1")
+        genuine = hmac.compare_digest(self.derive("volume", volume_id).encode(), token)
+        return volume_id if genuine else None
 
 
 @dataclass(frozen=True, slots=True)
