@@ -101,7 +101,7 @@ class Volumes:
         return self.image(volume_id).stat().st_blocks * 512
 
     def content(self, record: VolumeRecord) -> Content:
-        return Content(record, self._images, self._mounts)
+        return Content(lambda: self.by_id(record.id), self._images, self._mounts)
 
     async def create(
         self, team_id: str, name: str, size_mb: int | None, key: str | None

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from functools import partial
 
@@ -36,27 +36,30 @@ _REFUSALS: dict[int | None, tuple[type[SandlotError], str]] = {
 }
 
 
+def _refusal(error: OSError, record: VolumeRecord, path: str) -> SandlotError:
+    if error.errno == errno.ENOSPC:
+        return DiskFull(
+            f"volume {record.name} has no room for {path!r}: its size is {record.size_mb} MiB"
+        )
+    kind, words = _REFUSALS.get(error.errno, (Unavailable, f"failed: {error.strerror}"))
+    return kind(f"{path!r} in volume {record.name} {words}")
+
+
 class Content:
-    def __init__(self, record: VolumeRecord, images: Images, mounts: Mounts) -> None:
+    def __init__(self, record: Callable[[], VolumeRecord], images: Images, mounts: Mounts) -> None:
+        """`record` raises NotFound once the volume has been deleted."""
         self._record = record
         self._images = images
         self._mounts = mounts
 
     @asynccontextmanager
     async def _visit(self, path: str) -> AsyncIterator[tuple[Visit, str]]:
-        path = paths.clean(path)
+        record, path = self._record(), paths.clean(path)
         try:
-            async with self._mounts.visit(self._images.path(self._record.id)) as visit:
+            async with self._mounts.visit(self._images.path(record.id)) as visit:
                 yield visit, path
         except OSError as error:
-            raise self._refusal(error, path) from error
-
-    def _refusal(self, error: OSError, path: str) -> SandlotError:
-        name, size_mb = self._record.name, self._record.size_mb
-        if error.errno == errno.ENOSPC:
-            return DiskFull(f"volume {name} has no room for {path!r}: its size is {size_mb} MiB")
-        kind, words = _REFUSALS.get(error.errno, (Unavailable, f"failed: {error.strerror}"))
-        return kind(f"{path!r} in volume {name} {words}")
+            raise _refusal(error, record, path) from error
 
     async def used_bytes(self) -> int:
         async with self._visit("/") as (visit, _):

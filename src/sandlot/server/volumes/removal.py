@@ -11,31 +11,30 @@ from sandlot.server.volumes import paths
 
 _OPEN_LEVELS = 32
 _STEP = 1000
-_LATECOMERS = 10_000
+_SPARE_PASSES = 100
 _CHANGED = (FileNotFoundError, NotADirectoryError)  # by a guest; the next pass sees what is there
 
 
 def remove(root: int, path: str) -> Generator[bool, None, None]:
     """Blocks, and yields between short stretches of work. No symlink in the tree is followed."""
     above, name = posixpath.split(path)
-    usage = os.fstatvfs(root)
-    # Hard links make more names than files, so this counts only what comes of folders and passes.
-    budget = 3 * (usage.f_files - usage.f_ffree) + _LATECOMERS
     with paths.folder(root, above) as parent:
         os.lstat(name, dir_fd=parent)
         for count, _ in enumerate(_passes(parent, name), 1):
-            if count > budget:
-                raise WrongState(f"{path!r} is being filled as fast as it is removed")
             if count % _STEP == 0:
                 yield True
         os.fsync(parent)
 
 
 def _passes(parent: int, name: str) -> Iterator[None]:
-    while not _unlink(parent, name):
-        yield
+    # Left in peace, each pass but the last removes at least _OPEN_LEVELS folders.
+    usage = os.fstatvfs(parent)
+    for _ in range((usage.f_files - usage.f_ffree) // _OPEN_LEVELS + _SPARE_PASSES):
+        if _unlink(parent, name):
+            return
         with suppress(*_CHANGED), paths.folder(parent, name, os.O_NOFOLLOW) as top:
             yield from _empty(top, top, _OPEN_LEVELS)
+    raise WrongState(f"{name!r} is being filled as fast as it is removed")
 
 
 def _empty(folder: int, top: int, levels: int) -> Iterator[None]:

@@ -67,6 +67,8 @@ def make_folder(root: int, path: str, metadata: Metadata, force: bool) -> Entry:
     with paths.find(root, path) as found:
         if (entry := entries.describe(found, path)).type is not FileType.DIR:
             raise AlreadyExists(f"{path!r} already exists, and is not a folder")
+        with paths.folder(found, ".") as folder:
+            os.fsync(folder)
         return entry
 
 
