@@ -144,12 +144,18 @@ class Server:
     def running(self):
         return [each["sandboxID"] for each in self.api.get("/sandboxes").raise_for_status().json()]
 
+    def paused(self):
+        """The first hundred."""
+        listed = self.api.get("/v2/sandboxes", params={"state": "paused"}).raise_for_status()
+        return [each["sandboxID"] for each in listed.json()]
+
     def machines(self):
         """The id of each sandbox that has a folder, pooled ones included."""
         return {path.name.partition("-")[0] for path in (self.data_dir / "sandboxes").iterdir()}
 
     def agent_pid(self, sandbox_id):
-        return int((self.data_dir / f"sandboxes/{sandbox_id}-1/pid").read_text())
+        (file,) = self.data_dir.glob(f"sandboxes/{sandbox_id}-*/pid")
+        return int(file.read_text())
 
     def memory(self, field="VmRSS"):
         """Of the server's process, in bytes."""
@@ -190,7 +196,7 @@ class Server:
         """Kills every sandbox, stops the server, and fails if anything is left or went wrong."""
         if self.process.poll() is not None:
             self.start()
-        for sandbox_id in self.running():
+        for sandbox_id in self.running() + self.paused():
             self.api.delete(f"/sandboxes/{sandbox_id}")
         assert self.stop() == 0, self.log.read_text()
         with suppress(AssertionError):  # the kernel clears a loop device a moment after its unmount

@@ -1,5 +1,6 @@
 /* Sandlot's guest agent: PID 1 of every sandbox. It starts each command, keeps its output, and
  * does each file operation, on behalf of the server. */
+#include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -43,8 +44,9 @@ static handler *find_handler(enum frame type) {
 }
 
 int main(void) {
-    /* The kernel shields PID 1 from signals sent inside; this shields it from ptrace. */
-    prctl(PR_SET_DUMPABLE, 0);
+    /* The kernel shields PID 1 from signals sent inside. What shields it from ptrace is a capability
+     * that no command can get, since CRIU cannot save an undumpable PID 1 a second time. */
+    prctl(PR_CAPBSET_DROP, CAP_WAKE_ALARM);
     umask(022);
     /* An ignored signal would be inherited by every command, from whoever started the server. */
     for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);

@@ -8,7 +8,17 @@ from alembic.migration import MigrationContext
 
 from sandlot._local import SetupError
 from sandlot.server.errors import WrongState
-from sandlot.server.model import Build, LogEntry, SandboxRecord, Size, State
+from sandlot.server.model import (
+    Alias,
+    Build,
+    Lifecycle,
+    LogEntry,
+    Mount,
+    SandboxRecord,
+    Size,
+    State,
+    System,
+)
 from sandlot.server.sandboxes import states
 from sandlot.server.store import Store, builds, keys, logs, sandboxes, schema
 
@@ -19,17 +29,19 @@ RECORD = SandboxRecord(
     node="node",
     generation=1,
     state=State.RUNNING,
-    build=BUILD,
-    agent="agent",
+    system=System(BUILD, "agent", "trust", 64),
     size=Size(1, 64),
-    disk_mb=64,
     started_at=1,
     end_at=2,
+    timeout=1,
     env={"SECRET": "value"},
     metadata={"key": "value"},
     allow_internet=False,
     idempotency_key="once",
     request_digest="digest",
+    lifecycle=Lifecycle(auto_pause=True, retention=60),
+    mounts=(Mount("volume", "/data", read_only=True),),
+    alias=Alias("id", "name"),
 )
 
 

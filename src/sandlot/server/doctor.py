@@ -8,7 +8,7 @@ import resource
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -21,7 +21,8 @@ from sandlot.server.folder import DataFolder
 from sandlot.server.model import MIB, Size
 from sandlot.server.runtime import MachineSpec, nftables, probes
 from sandlot.server.runtime.container import ContainerRuntime
-from sandlot.server.sandboxes.pool import greet
+from sandlot.server.sandboxes import self_test
+from sandlot.server.sandboxes.machines import greet
 from sandlot.server.settings import MIN_MEMORY_MB, Settings
 
 _OLDEST_KERNEL = (5, 19)  # the first whose overlayfs takes idmapped layers
@@ -49,28 +50,50 @@ def examine(settings: Settings) -> Iterator[Finding]:
     yield from basics
     if any(finding.verdict == "fail" for finding in basics):
         return
+    with _workshop(settings) as (folder, agent, layer):
+        features = {
+            "compiler": lambda: _compile(agent),
+            "cgroups": lambda: probes.cgroups(settings.cgroup_parent),
+            "user namespaces": probes.user_namespaces,
+            "nftables": probes.network,
+            "loop devices and ext4": lambda: probes.ext4(folder),
+            "erofs": lambda: probes.erofs(layer),
+        }
+        healthy = True
+        for subject, check in features.items():
+            yield (finding := _try(subject, check))
+            healthy &= finding.verdict == "ok"
+        if healthy:
+            spec = _spec(settings, agent, layer)
+            yield (
+                finding := _try("sandbox", lambda: asyncio.run(_sandbox(settings, folder, spec)))
+            )
+            if finding.verdict == "ok":
+                yield _criu(settings, folder, spec)
+    yield from _headroom(settings, _near(settings))
+
+
+def criu(settings: Settings) -> Finding:
+    """That one check, for the script that installs it."""
+    with _workshop(settings) as (folder, agent, layer):
+        _compile(agent)
+        probes.erofs(layer)
+        return _criu(settings, folder, _spec(settings, agent, layer))
+
+
+def _near(settings: Settings) -> Path:
+    return next(path for path in (settings.data_dir, *settings.data_dir.parents) if path.is_dir())
+
+
+@contextmanager
+def _workshop(settings: Settings) -> Iterator[tuple[DataFolder, Path, Path]]:
+    """A data folder, with places for an agent and a layer."""
     os.umask(0o022)
     # On the data folder's own filesystem, since not every kind can back a loop device.
-    near = next(path for path in (settings.data_dir, *settings.data_dir.parents) if path.is_dir())
-    with tempfile.TemporaryDirectory(prefix="sandlot-doctor-", dir=near) as work:
+    with tempfile.TemporaryDirectory(prefix="sandlot-doctor-", dir=_near(settings)) as work:
         folder = DataFolder(Path(work))
-        agent, layer = folder.scratch / "agent", folder.scratch / "layer"
         with folder.lock():
-            features = {
-                "compiler": lambda: _compile(agent),
-                "cgroups": lambda: probes.cgroups(settings.cgroup_parent),
-                "user namespaces": probes.user_namespaces,
-                "nftables": probes.network,
-                "loop devices and ext4": lambda: probes.ext4(folder),
-                "erofs": lambda: probes.erofs(layer),
-            }
-            healthy = True
-            for subject, check in features.items():
-                yield (finding := _try(subject, check))
-                healthy &= finding.verdict == "ok"
-            if healthy:
-                yield _try("sandbox", lambda: asyncio.run(_sandbox(settings, folder, agent, layer)))
-    yield from _headroom(settings, near)
+            yield folder, folder.scratch / "agent", folder.scratch / "layer"
 
 
 def _try(subject: str, check: Callable[[], str]) -> Finding:
@@ -109,12 +132,24 @@ def _compile(agent: Path) -> str:
     return "built the agent"
 
 
-async def _sandbox(settings: Settings, folder: DataFolder, agent: Path, layer: Path) -> str:
-    spec = MachineSpec(
-        "doctor", (layer,), agent, Size(1, MIN_MEMORY_MB), 64, settings.max_processes
-    )
+def _spec(settings: Settings, agent: Path, layer: Path) -> MachineSpec:
+    size = Size(1, MIN_MEMORY_MB)
+    return MachineSpec("doctor", (layer,), agent, size, 64, settings.max_processes, probes.SCREEN)
+
+
+def _criu(settings: Settings, folder: DataFolder, spec: MachineSpec) -> Finding:
     try:
-        with closing(ContainerRuntime(folder, settings.cgroup_parent)) as runtime:
+        with closing(ContainerRuntime(folder, settings.cgroup_parent, settings.criu)) as runtime:
+            asyncio.run(self_test.prove(runtime, spec))
+    except (SetupError, SandlotError) as error:
+        cost = "Until then, paused sandboxes stay in memory, and snapshots hold files alone."
+        return Finding("warn", "criu", str(error), f"{self_test.FIX} {cost}")
+    return Finding("ok", "criu", "saved a sandbox's memory and restored it")
+
+
+async def _sandbox(settings: Settings, folder: DataFolder, spec: MachineSpec) -> str:
+    try:
+        with closing(ContainerRuntime(folder, settings.cgroup_parent, settings.criu)) as runtime:
             machine = await runtime.start(spec)
             try:
                 await greet(machine)

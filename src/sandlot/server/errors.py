@@ -41,6 +41,26 @@ class WrongState(SandlotError):
     """The request is well formed, but its subject cannot do that now."""
 
 
+class AlreadyPaused(WrongState):
+    pass
+
+
+class NotRunning(WrongState):
+    """The sandbox is paused."""
+
+
+class NotFoundRunning(NotFound):
+    """The sandbox is paused, where E2B's clients expect to be told that it is not there."""
+
+
+class GuestUnresponsive(WrongState):
+    pass
+
+
+class RestoreFailed(WrongState):
+    """Saved memory did not come back. It is still there."""
+
+
 class LimitReached(SandlotError):
     """Trying again may work once something else has ended."""
 
@@ -70,5 +90,17 @@ class SandboxGone(SandboxUnreachable):
         )
 
 
+class SandboxPaused(SandboxUnreachable):
+    def __init__(self, sandbox_id: str) -> None:
+        super().__init__(
+            f"sandbox {sandbox_id} was not found among the running ones: it is paused, and "
+            "connecting to it resumes it"
+        )
+
+
 class Unavailable(SandlotError):
     """The host failed the server."""
+
+
+class Interrupted(Unavailable):
+    """A call was cut so that its sandbox could be paused or copied. It can be made again."""

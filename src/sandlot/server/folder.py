@@ -23,6 +23,7 @@ class DataFolder:
         self.agents = root / "agents"
         self.sandboxes = root / "sandboxes"
         self.volumes = root / "volumes"
+        self.snapshots = root / "snapshots"
         self.cache = root / "cache"  # can be made again
         self.scratch = root / "scratch"  # emptied at each start
 
@@ -36,6 +37,7 @@ class DataFolder:
             self.agents,
             self.sandboxes,
             self.volumes,
+            self.snapshots,
             self.cache,
         )
         try:
@@ -101,13 +103,14 @@ def _try_lock(fd: int) -> bool:
 
 
 def publish(draft: Path, path: Path) -> None:
-    """Renames a finished file into place, so that a crash leaves all of it or none."""
-    _fsync(draft)
+    """Renames a finished file or folder into place, so that a crash leaves all of it or none."""
+    for each in (*draft.rglob("*"), draft):
+        fsync(each)
     draft.replace(path)
-    _fsync(path.parent)
+    fsync(path.parent)
 
 
-def _fsync(path: Path) -> None:
+def fsync(path: Path) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:
         os.fsync(fd)

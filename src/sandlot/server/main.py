@@ -23,23 +23,29 @@ from sandlot.server.blobs import Blobs
 from sandlot.server.egress.authority import Authority, trusted_by_host
 from sandlot.server.egress.gateway import Egress
 from sandlot.server.folder import DataFolder
-from sandlot.server.model import Build
+from sandlot.server.model import Build, Size, System
 from sandlot.server.proxy.ports import Ports
 from sandlot.server.proxy.site import Site
 from sandlot.server.runtime.container import ContainerRuntime
+from sandlot.server.sandboxes.branching import Branching
 from sandlot.server.sandboxes.capacity import Capacity
+from sandlot.server.sandboxes.controls import Controls
 from sandlot.server.sandboxes.disk_guard import DiskGuard
-from sandlot.server.sandboxes.fleet import NODE, Fleet
+from sandlot.server.sandboxes.fleet import Fleet
+from sandlot.server.sandboxes.machines import Machines, Parts
 from sandlot.server.sandboxes.networking import Networking
+from sandlot.server.sandboxes.pausing import Pausing
 from sandlot.server.sandboxes.pool import Pool
 from sandlot.server.sandboxes.reconciler import Reconciler
+from sandlot.server.sandboxes.self_test import SelfTest
 from sandlot.server.sealing import Sealer
 from sandlot.server.secrets import Secrets
-from sandlot.server.settings import Settings
-from sandlot.server.store import Store, builds, sandboxes
+from sandlot.server.settings import MIN_MEMORY_MB, Settings
+from sandlot.server.store import Store, builds
 from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
 from sandlot.server.templates import Templates, base, trust
+from sandlot.server.templates.snapshots import Snapshots
 from sandlot.server.volumes import Volumes
 
 log = logging.getLogger(__name__)
@@ -60,38 +66,48 @@ def serve(settings: Settings) -> None:
             tls.context(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
         )
         listener, grpc_listener, tls_listener = _listeners(settings, stack)
-        runtime = stack.enter_context(closing(ContainerRuntime(folder, settings.cgroup_parent)))
+        runtime = stack.enter_context(
+            closing(ContainerRuntime(folder, settings.cgroup_parent, settings.criu))
+        )
         store = stack.enter_context(closing(Store(folder.database)))
         keys, tokens = Keys(folder, store), Tokens(folder)
 
-        layers, agents = Blobs(folder.layers), Blobs(folder.agents)
+        layers, agents, trusts = map(Blobs, (folder.layers, folder.agents, folder.trust))
         agent = binary.install(folder, agents, settings.agent_binary)
-        unended = store.run_now(sandboxes.unended, NODE)
-        agents.keep_only({agent, *(each.agent for each in unended)})
-        egress, trusts = Egress(settings, Authority(folder)), Blobs(folder.trust)
+        egress = Egress(settings, Authority(folder))
         trusted = trust.build(folder, trusts, trusted_by_host() + egress.authority.certificate)
-        trusts.keep_only({trusted, *(each.trust for each in unended if each.trust)})
+        parts = Parts(layers, agents, trusts, agent, trusted)
         templates = Templates(_builds(settings, folder, store, layers))
+        snapshots, volumes = Snapshots(folder, store, templates), Volumes(settings, folder, store)
         store.checkpoint()
 
-        pool = Pool(
-            settings, runtime, layers, agents, agent, trusts, trusted, egress.default.screen
-        )
-        capacity = Capacity(settings, runtime.cpus)
         sealer = Sealer(tokens.key("sealing"))
         secrets = Secrets(store, sealer, tokens.key("placeholders"))
-        volumes = Volumes(settings, folder, store)
         networking = Networking(egress, sealer, secrets.reveal)
-        fleet = Fleet(settings, store, templates, tokens, pool, capacity, networking)
+        machines = Machines(runtime, parts, volumes, settings.max_processes)
+        pool = Pool(settings, machines, egress.default.screen)
+        capacity = Capacity(settings, runtime.cpus)
+        small = System(templates.resolve(base.NAME), agent, trusted, disk_mb=64)
+        trial = machines.spec("selftest", small, Size(1, MIN_MEMORY_MB), egress.default.screen)
+        pausing = Pausing(store, machines, capacity, networking, SelfTest(runtime, trial, folder))
+        fleet = Fleet(
+            *(settings, store, templates, snapshots, tokens),
+            *(machines, pool, capacity, networking, pausing),
+        )
+        controls = Controls(
+            fleet, store, parts, capacity, networking, pausing, settings.max_timeout
+        )
+        branching = Branching(fleet, snapshots, store, machines, capacity, networking, pausing)
+        guard = DiskGuard(settings.min_free_disk_mb, machines)
         reconciler = Reconciler(
-            fleet, store, runtime, capacity, DiskGuard(settings.min_free_disk_mb)
+            fleet, controls, pausing, store, machines, capacity, guard, settings.hibernate_after
         )
         url = _url(listener)
         grpc_port = _port(grpc_listener) if grpc_listener else None
         tls_port = _port(tls_listener) if tls_listener else None
         site = Site.of(settings, _port(listener), tls_port, grpc_port)
-        ports = Ports(site, keys, tokens, settings.max_inbound_connections)
-        app = App(fleet, secrets, volumes, keys, tokens, site, ports)
+        ports = Ports(controls, site, keys, tokens, settings.max_inbound_connections)
+        app = App(fleet, controls, branching, secrets, volumes, keys, tokens, site, ports)
         server = _HttpServer(app)
 
         async def run() -> None:
@@ -116,7 +132,8 @@ def serve(settings: Settings) -> None:
                 duties.cancel()
                 pool.close()
                 await asyncio.gather(warming, fleet.close(), volumes.close())
-            log.info("stopped, leaving %d sandboxes running", len(fleet.sandboxes))
+            running = sum(not each.paused for each in fleet.sandboxes.values())
+            log.info("stopped, leaving %d sandboxes running", running)
 
         uvloop.run(run())
 

@@ -18,6 +18,11 @@ class Size:
     cpus: int
     memory_mb: int
 
+    def changed(self, cpus: int | None, memory_mb: int | None) -> "Size":
+        return Size(
+            self.cpus if cpus is None else cpus, self.memory_mb if memory_mb is None else memory_mb
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Build:
@@ -32,8 +37,50 @@ class Build:
     workdir: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class System:
+    """What a sandbox's disk and saved memory are bound to."""
+
+    build: Build
+    agent: str  # digest of the agent's binary
+    trust: str | None  # digest of the layer above the template's
+    disk_mb: int
+
+
+@dataclass(frozen=True, slots=True)
+class Alias:
+    """The template that callers are told a sandbox came from."""
+
+    id: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    volume: str  # its name
+    path: str
+    read_only: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Lifecycle:
+    auto_pause: bool = False  # at its timeout, instead of being killed
+    keep_memory: bool = True  # in such a pause
+    auto_resume: bool = False
+    retention: int | None = None  # seconds for which it is kept once paused; None is for ever
+
+
+class Rest(StrEnum):
+    """How a paused sandbox is kept."""
+
+    FROZEN = "frozen"
+    HIBERNATED = "hibernated"
+    STOPPED = "stopped"  # its files alone
+
+
 class State(StrEnum):
     RUNNING = "running"
+    PAUSED = "paused"
     ENDING = "ending"  # its end is decided, and its host resources may remain
     ENDED = "ended"
 
@@ -45,12 +92,11 @@ class SandboxRecord:
     node: str
     generation: int
     state: State
-    build: Build
-    agent: str  # digest of the agent's binary
+    system: System
     size: Size
-    disk_mb: int
     started_at: int
-    end_at: int
+    end_at: int  # once it is paused, when that was
+    timeout: int  # in seconds, as it was created
     env: Mapping[str, str] = field(repr=False)
     metadata: Mapping[str, str]
     allow_internet: bool | None
@@ -58,7 +104,44 @@ class SandboxRecord:
     request_digest: str | None
     end_reason: str | None = None
     sealed_network: bytes | None = field(default=None, repr=False)  # None for the default
-    trust: str | None = None  # digest of the layer above its template's
+    lifecycle: Lifecycle = Lifecycle()
+    rest: Rest | None = None
+    mounts: tuple[Mount, ...] = ()
+    alias: Alias | None = None  # of the snapshot that it came from
+
+    @property
+    def template(self) -> Alias:
+        return self.alias or Alias(self.system.build.template_id, self.system.build.template_name)
+
+    @property
+    def expires_at(self) -> int | None:
+        if self.state is not State.PAUSED or self.lifecycle.retention is None:
+            return None
+        return self.end_at + self.lifecycle.retention * SECOND
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    id: str
+    team_id: str
+    sandbox_id: str
+    system: System
+    size: Size
+    env: Mapping[str, str] = field(repr=False)
+    mounts: tuple[Mount, ...]
+    memory: bool
+    created_at: int
+    bytes: int  # on the host's disk
+    name: str | None = None  # as name:tag
+    idempotency_key: str | None = None
+
+    @property
+    def reference(self) -> str:
+        return f"{self.team_id}/{self.name}" if self.name else f"{self.id}:default"
+
+    @property
+    def alias(self) -> Alias:
+        return Alias(self.id, (self.name or self.id).partition(":")[0])
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,7 @@ PACKAGES = {
     "unshare": "util-linux",
 }
 LIBRARY_PACKAGES = ("libnftables1",)
+OWN_CRIU = Path("/usr/local/lib/sandlot-criu/criu")  # where scripts/install-criu puts one
 
 
 def installed(name: str) -> str | None:
@@ -40,6 +41,14 @@ def find(name: str) -> str:
     if path := installed(name):
         return path
     raise SetupError(f"{name} is not installed", f"Run: sudo apt-get install {PACKAGES[name]}")
+
+
+def find_criu(chosen: Path | None) -> Path:
+    if chosen and not chosen.is_file():
+        raise SetupError(f"the setting criu names {chosen}, which is not there")
+    if path := chosen or (OWN_CRIU if OWN_CRIU.exists() else installed("criu")):
+        return Path(path).absolute()
+    raise SetupError("CRIU is not installed")
 
 
 def run(name: str, *arguments: str | Path, hint: str = "") -> None:

@@ -98,6 +98,9 @@ class Settings(BaseSettings):
     min_free_disk_mb: int = Field(2048, ge=0)
     pool_size: int = Field(8, ge=0, le=1000)
 
+    hibernate_after: float = Field(30, ge=0, allow_inf_nan=False)
+    criu: Path | None = None
+
     max_connections: int = Field(1024, ge=1)
     guest_allow: Destinations = ()
     caller_allow: Destinations = ()

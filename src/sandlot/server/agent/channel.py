@@ -16,7 +16,7 @@ from sandlot.server.agent.wire import (
     Repeated,
     u64,
 )
-from sandlot.server.errors import LimitReached, SandlotError, TooLarge
+from sandlot.server.errors import Interrupted, LimitReached, SandlotError, TooLarge
 
 MAX_OPERATIONS = 1000
 _DATA_FRAME = 256 << 10
@@ -37,6 +37,12 @@ class Agent:
         self._dial = dial
         self._explain = explain
         self._operations = 0
+        self._channels: set[Channel] = set()
+
+    def cut(self, why: str) -> None:
+        """Closes every connection now, even that of a call which is waiting for its client."""
+        for channel in self._channels:
+            channel.cut(why)
 
     @asynccontextmanager
     async def open(
@@ -53,8 +59,12 @@ class Agent:
                 raise await self._explain(error) from error
             with connection:
                 channel = Channel(connection, self._explain)
-                await channel.send(operation, b"".join(fields), key)
-                yield channel
+                self._channels.add(channel)
+                try:
+                    await channel.send(operation, b"".join(fields), key)
+                    yield channel
+                finally:
+                    self._channels.remove(channel)
         finally:
             self._operations -= 1
 
@@ -80,15 +90,35 @@ class Channel:
         self._closed_by_agent = False
         self._enlarged = False
         self._frames = 0
+        self._waiting: dict[bool, asyncio.Event] = {}
+        self._why_cut: str | None = None
+
+    def cut(self, why: str) -> None:
+        self._why_cut = self._why_cut or why
+        for writing in list(self._waiting):
+            self._stop_waiting(writing)
+        self._socket.close()
+
+    def _require_uncut(self) -> None:
+        if self._why_cut:
+            raise Interrupted(self._why_cut)
+
+    def _stop_waiting(self, writing: bool) -> None:
+        if ready := self._waiting.pop(writing, None):
+            loop = asyncio.get_running_loop()
+            (loop.remove_writer if writing else loop.remove_reader)(self._socket.fileno())
+            ready.set()
 
     async def _ready(self, writing: bool = False) -> None:
+        self._require_uncut()
         loop, fd = asyncio.get_running_loop(), self._socket.fileno()
-        ready = asyncio.Event()
+        ready = self._waiting[writing] = asyncio.Event()
         (loop.add_writer if writing else loop.add_reader)(fd, ready.set)
         try:
             await ready.wait()
         finally:
-            (loop.remove_writer if writing else loop.remove_reader)(fd)
+            self._stop_waiting(writing)
+        self._require_uncut()
 
     async def send(self, kind: Frame, payload: bytes | memoryview = b"", key: int = 0) -> None:
         """If the agent has hung up this does nothing, and the next `receive` says why."""
@@ -109,6 +139,7 @@ class Channel:
                 header, rest = header[sent:], rest[max(0, sent - len(header)) :]
 
     async def send_data(self, data: bytes | memoryview) -> None:
+        self._require_uncut()
         view = memoryview(data)
         if len(view) > _READ_AHEAD and not self._enlarged:
             # With room for several frames, the agent writes one while the next is on its way.
@@ -136,6 +167,7 @@ class Channel:
             except BlockingIOError:
                 wait = True
             except OSError as error:
+                self._require_uncut()
                 raise await self._explain(error) from error
 
     async def quiet_for(self, seconds: float) -> bool:

@@ -25,8 +25,10 @@ from sandlot.server.network import ENVD_PORT
 from sandlot.server.proxy.client import CLIENT, Client
 from sandlot.server.proxy.ports import Ports
 from sandlot.server.proxy.site import Site
+from sandlot.server.sandboxes.branching import Branching
+from sandlot.server.sandboxes.controls import Controls
 from sandlot.server.sandboxes.fleet import Fleet
-from sandlot.server.sandboxes.pool import ID_LENGTH
+from sandlot.server.sandboxes.machines import ID_LENGTH
 from sandlot.server.secrets import Secrets
 from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
@@ -53,6 +55,8 @@ class App:
     def __init__(
         self,
         fleet: Fleet,
+        controls: Controls,
+        branching: Branching,
         secrets: Secrets,
         volumes: Volumes,
         keys: Keys,
@@ -61,9 +65,12 @@ class App:
         ports: Ports,
     ) -> None:
         self._fleet = fleet
+        self._ready = controls.ready
         self._keys = keys
         self._tokens = tokens
-        self._control = control.application(fleet, secrets, volumes, tokens, site)
+        self._control = control.application(
+            fleet, controls, branching, secrets, volumes, tokens, site
+        )
         self._volume_content = volume_content.VolumeContent(volumes, keys, tokens)
         self._ports = ports
         self._envd = envd.Envd()
@@ -127,7 +134,7 @@ class App:
         if route == ("OPTIONS", "/files"):
             return await files.preflight()(scope, receive, send)
         if sandbox_id and route == ("GET", "/health"):
-            await self._fleet.reach(sandbox_id)
+            await self._ready(await self._fleet.reach(sandbox_id), may_wake=False)
             return await Response(status_code=204)(scope, receive, send)
 
         token = headers.get(b"x-access-token")
@@ -136,6 +143,7 @@ class App:
         elif not self._tokens.grants_access(sandbox_id, token):
             raise Unauthenticated("X-Access-Token is not this sandbox's token")
         sandbox = await self._fleet.reach(sandbox_id)
+        await self._ready(sandbox, may_wake=headers.get(b"sandlot-wake") != b"false")
         if scope["method"] == "GET" and scope["path"].startswith(frames.PATH):
             port = _port(scope["path"].removeprefix(frames.PATH).encode())
             return await self._ports.forward(sandbox, port, _client(scope))
@@ -166,7 +174,7 @@ class App:
                 scope, receive, send
             )
         scope["team_id"] = self._keys.team_of(headers.get(b"x-api-key"))
-        control.refuse_if_planned(scope["path"])
+        control.refuse_if_planned(scope["method"], scope["path"])
         body = await _read_body(receive)
         if body is not None:
 

@@ -7,31 +7,45 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from sandlot import __version__
-from sandlot.server.api import errors, lifecycle, models, network, observation, secrets, volumes
+from sandlot.server.api import (
+    errors,
+    lifecycle,
+    models,
+    network,
+    observation,
+    pausing,
+    secrets,
+    volumes,
+)
 from sandlot.server.errors import SandlotError, Unsupported
 from sandlot.server.proxy.site import Site
+from sandlot.server.sandboxes.branching import Branching
+from sandlot.server.sandboxes.controls import Controls
 from sandlot.server.sandboxes.fleet import Fleet
 from sandlot.server.secrets import Secrets
 from sandlot.server.teams.tokens import Tokens
 from sandlot.server.volumes import Volumes
 
-# Clients take a 404 on these to mean that the sandbox or template is gone.
-_PLANNED = {
-    "pause and resume": r"/sandboxes/[^/]+/(pause|resume|paused-retention)",
-    "snapshots and forks": r"/sandboxes/[^/]+/(snapshots|fork)|/snapshots",
-    "templates other than base": r"(/v[23])?/templates(/.*)?|/default-templates",
-}
-_PLANNED_ROUTES = {feature: re.compile(pattern) for feature, pattern in _PLANNED.items()}
+_TEMPLATE_ROUTES = re.compile(r"(/v[23])?/templates(/.*)?|/default-templates")
 
 
-def refuse_if_planned(path: str) -> None:
-    for feature, route in _PLANNED_ROUTES.items():
-        if route.fullmatch(path):
-            raise Unsupported(f"Sandlot does not support {feature} yet")
+def refuse_if_planned(method: str, path: str) -> None:
+    """Clients would take a 404 to mean that the template is gone."""
+    deletes_snapshot = (
+        method == "DELETE" and path.startswith("/templates/") and path != "/templates/tags"
+    )
+    if _TEMPLATE_ROUTES.fullmatch(path) and not deletes_snapshot:
+        raise Unsupported("Sandlot does not support templates other than base yet")
 
 
 def application(
-    fleet: Fleet, vault: Secrets, storage: Volumes, tokens: Tokens, site: Site
+    fleet: Fleet,
+    controls: Controls,
+    branching: Branching,
+    vault: Secrets,
+    storage: Volumes,
+    tokens: Tokens,
+    site: Site,
 ) -> FastAPI:
     app = FastAPI(
         title="Sandlot",
@@ -48,9 +62,11 @@ def application(
             HTTPException: _unroutable,
         },
     )
-    observation.add_routes(app, fleet)  # first, or /sandboxes/metrics would be taken for an id
-    lifecycle.add_routes(app, fleet, tokens, site)
-    network.add_routes(app, fleet)
+    opened = lifecycle.opener(tokens, site)
+    observation.add_routes(app, fleet, controls)  # first, or /sandboxes/metrics is taken for an id
+    lifecycle.add_routes(app, fleet, controls, opened, site)
+    pausing.add_routes(app, fleet, controls, branching, opened)
+    network.add_routes(app, fleet, controls)
     secrets.add_routes(app, vault)
     volumes.add_routes(app, storage, tokens)
     return app

@@ -30,6 +30,12 @@ _TRANSLATIONS: dict[type[errors.SandlotError], tuple[int, Code]] = {
 _ERROR_CODES: dict[type[errors.SandlotError], str] = {
     errors.IdempotencyMismatch: "idempotency_request_mismatch",
     errors.Unsupported: "unsupported",
+    errors.AlreadyPaused: "already_paused",
+    errors.NotRunning: "sandbox_paused",
+    errors.NotFoundRunning: "sandbox_paused",
+    errors.SandboxPaused: "sandbox_paused",
+    errors.RestoreFailed: "restore_failed",
+    errors.GuestUnresponsive: "sandbox_snapshot_guest_agent_unresponsive",
 }
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -62,10 +68,15 @@ def rest_error(status: int, message: str, **extra: str) -> JSONResponse:
     return JSONResponse({"code": status, "message": printable(message), **extra}, status)
 
 
-def to_rest(error: errors.SandlotError, **extra: str) -> JSONResponse:
+def described(error: errors.SandlotError) -> dict[str, int | str]:
+    said: dict[str, int | str] = {"code": _translate(error)[0], "message": printable(str(error))}
     if error_code := _ERROR_CODES.get(type(error)):
-        extra["error_code"] = error_code
-    return rest_error(_translate(error)[0], str(error), **extra)
+        said["error_code"] = error_code
+    return said
+
+
+def to_rest(error: errors.SandlotError, **extra: str) -> JSONResponse:
+    return JSONResponse({**described(error), **extra}, _translate(error)[0])
 
 
 def to_page(error: errors.SandlotError) -> HTMLResponse:

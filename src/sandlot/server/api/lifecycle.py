@@ -1,27 +1,27 @@
-"""Routes that create, find, prolong, resize and kill sandboxes, in both of E2B's generations."""
+"""Routes that create, find, prolong, resume, resize and kill sandboxes."""
 
-import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
 from fastapi import FastAPI, Header, Query, Request, Response
 from pydantic import AwareDatetime
 
-from sandlot.server.api import models, network_models
-from sandlot.server.errors import InvalidArgument
+from sandlot.server.api import models, network_models, paging
+from sandlot.server.errors import InvalidArgument, Unsupported
 from sandlot.server.model import SandboxQuery, State
 from sandlot.server.network import Network
 from sandlot.server.proxy.site import Site
+from sandlot.server.sandboxes.controls import Controls
 from sandlot.server.sandboxes.fleet import Fleet, NewSandbox
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.teams.tokens import Tokens
 
-MAX_PAGE = 100
 _DEFAULT_TIMEOUT, _OLD_DEFAULT_TIMEOUT = 300, 15
 _LISTED_STATES = frozenset({"running", "paused"})
-_PAGE_TOKEN = re.compile(r"([0-9]{1,18})-([a-z0-9]{1,64})")
 
 IdempotencyKey = Annotated[str | None, Header(pattern=r"^[!-~]{1,255}$")]
+Opener = Callable[[Request, Sandbox], dict[str, Any]]
 
 
 def team_of(request: Request) -> str:
@@ -29,7 +29,9 @@ def team_of(request: Request) -> str:
     return team_id
 
 
-def add_routes(app: FastAPI, fleet: Fleet, tokens: Tokens, site: Site) -> None:
+def opener(tokens: Tokens, site: Site) -> Opener:
+    """Describes a sandbox with all that a client needs in order to use it."""
+
     def opened(request: Request, sandbox: Sandbox) -> dict[str, Any]:
         return models.described(sandbox.record) | {
             "envdAccessToken": sandbox.access_token,
@@ -42,6 +44,10 @@ def add_routes(app: FastAPI, fleet: Fleet, tokens: Tokens, site: Site) -> None:
             "grpcMark": tokens.mark,
         }
 
+    return opened
+
+
+def add_routes(app: FastAPI, fleet: Fleet, controls: Controls, opened: Opener, site: Site) -> None:
     @app.post("/v2/sandboxes", status_code=201, response_model=models.Sandbox)
     @app.post("/sandboxes", status_code=201, response_model=models.Sandbox, name="create_v1")
     async def create(
@@ -58,17 +64,40 @@ def add_routes(app: FastAPI, fleet: Fleet, tokens: Tokens, site: Site) -> None:
             metadata=body.metadata or {},
             allow_internet=body.allow_internet_access,
             network=body.network.wanted() if body.network else Network(),
+            lifecycle=body.lifecycle(),
+            mounts=body.mounts(),
         )
         return opened(request, await fleet.create(team_of(request), wanted, idempotency_key))
+
+    async def open_again(sandbox: Sandbox, body: models.Connect, only_if_paused: bool) -> bool:
+        return await controls.connect(
+            sandbox,
+            _DEFAULT_TIMEOUT if body.timeout is None else body.timeout,
+            keep_memory=body.memory is not False,
+            cpus=body.cpuCount,
+            memory_mb=body.memoryMB,
+            only_if_paused=only_if_paused,
+        )
 
     @app.post("/v2/sandboxes/{sandbox_id}/connect", response_model=models.Sandbox)
     @app.post("/sandboxes/{sandbox_id}/connect", response_model=models.Sandbox, name="connect_v1")
     async def connect(
-        request: Request, sandbox_id: str, body: models.Connect | None = None
+        request: Request, response: Response, sandbox_id: str, body: models.Connect | None = None
     ) -> dict[str, Any]:
+        """The status is 201 if it was resumed."""
         sandbox = await fleet.get(team_of(request), sandbox_id)
-        timeout = _DEFAULT_TIMEOUT if body is None or body.timeout is None else body.timeout
-        await fleet.set_timeout(sandbox, timeout, may_shorten=False)
+        if await open_again(sandbox, body or models.Connect(), only_if_paused=False):
+            response.status_code = 201
+        return opened(request, sandbox)
+
+    @app.post("/sandboxes/{sandbox_id}/resume", status_code=201, response_model=models.Sandbox)
+    async def resume(
+        request: Request, sandbox_id: str, body: models.Resume | None = None
+    ) -> dict[str, Any]:
+        body, sandbox = body or models.Resume(), await fleet.get(team_of(request), sandbox_id)
+        if body.autoPause not in (None, sandbox.record.lifecycle.auto_pause):
+            raise Unsupported("autoPause cannot be changed by a resume; set it at create")
+        await open_again(sandbox, body, only_if_paused=True)
         return opened(request, sandbox)
 
     @app.get("/sandboxes/{sandbox_id}", response_model=models.Detail)
@@ -79,7 +108,8 @@ def add_routes(app: FastAPI, fleet: Fleet, tokens: Tokens, site: Site) -> None:
             "domain": site.domain,
             "allowInternetAccess": sandbox.record.allow_internet is not False,
             "network": network_models.described(sandbox.network),
-            "lifecycle": models.Lifecycle(),
+            "lifecycle": models.Lifecycle.of(sandbox.record.lifecycle),
+            "pauseNote": sandbox.pause_note,
         }
 
     @app.delete("/sandboxes/{sandbox_id}", status_code=204)
@@ -89,19 +119,19 @@ def add_routes(app: FastAPI, fleet: Fleet, tokens: Tokens, site: Site) -> None:
     @app.post("/sandboxes/{sandbox_id}/timeout", status_code=204)
     async def set_timeout(request: Request, sandbox_id: str, body: models.Timeout) -> None:
         sandbox = await fleet.get(team_of(request), sandbox_id)
-        await fleet.set_timeout(sandbox, body.timeout, may_shorten=True)
+        await controls.set_timeout(sandbox, body.timeout, may_shorten=True)
 
     @app.post("/sandboxes/{sandbox_id}/refreshes", status_code=204)
     async def refresh(
         request: Request, sandbox_id: str, body: models.Refresh | None = None
     ) -> None:
         sandbox = await fleet.get(team_of(request), sandbox_id)
-        await fleet.set_timeout(sandbox, (body or models.Refresh()).duration, may_shorten=False)
+        await controls.set_timeout(sandbox, (body or models.Refresh()).duration, may_shorten=False)
 
     @app.post("/sandlot/v1/sandboxes/{sandbox_id}/resize", status_code=204)
     async def resize(request: Request, sandbox_id: str, body: models.Resize) -> None:
         sandbox = await fleet.get(team_of(request), sandbox_id)
-        await fleet.resize(sandbox, body.cpuCount, body.memoryMB)
+        await controls.resize(sandbox, body.cpuCount, body.memoryMB)
 
     @app.get("/sandboxes", response_model=list[models.Listed])
     async def list_running(request: Request, metadata: str = "") -> list[dict[str, Any]]:
@@ -119,8 +149,8 @@ def add_routes(app: FastAPI, fleet: Fleet, tokens: Tokens, site: Site) -> None:
         order: Literal["asc", "desc"] = "desc",
         template: str | None = None,
         started_after: Annotated[AwareDatetime | None, Query(alias="startedAfter")] = None,
-        limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = MAX_PAGE,
-        next_token: Annotated[str, Query(alias="nextToken")] = "",
+        limit: paging.Limit = paging.MAX_PAGE,
+        next_token: paging.Token = "",
     ) -> list[dict[str, Any]]:
         query = SandboxQuery(
             team_of(request),
@@ -129,13 +159,13 @@ def add_routes(app: FastAPI, fleet: Fleet, tokens: Tokens, site: Site) -> None:
             template=template or None,
             started_after=None if started_after is None else models.from_datetime(started_after),
             ascending=order == "asc",
-            after=_position(next_token),
+            after=paging.position(next_token),
             limit=limit + 1,
         )
         records = await fleet.search(query)
         if len(records) > limit:
             del records[limit:]
-            response.headers["X-Next-Token"] = f"{records[-1].started_at}-{records[-1].id}"
+            paging.offer_next(response, records[-1].started_at, records[-1].id)
         return [models.listed(record) for record in records]
 
 
@@ -152,11 +182,3 @@ def _metadata_filter(text: str) -> dict[str, str]:
     if not all(equals for _, equals, _ in pairs):
         raise InvalidArgument("metadata must have the form key=value&key=value")
     return {unquote(unquote(key)): unquote(unquote(value)) for key, _, value in pairs}
-
-
-def _position(token: str) -> tuple[int, str] | None:
-    if not token:
-        return None
-    if match := _PAGE_TOKEN.fullmatch(token):
-        return int(match[1]), match[2]
-    raise InvalidArgument("nextToken is not one that this server gave out")

@@ -1,20 +1,22 @@
 """The control plane's JSON, under E2B's names."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from sandlot.server import model
 from sandlot.server.api.envd import VERSION as ENVD_VERSION
 from sandlot.server.api.network_models import NewNetwork
-from sandlot.server.api.requests import NO_PAUSE, Request
-from sandlot.server.errors import InvalidArgument, Unsupported
-from sandlot.server.model import MIB, SECOND, ChangeKind, FileType, SandboxRecord
+from sandlot.server.api.requests import Request
+from sandlot.server.errors import InvalidArgument
+from sandlot.server.model import MIB, SECOND, ChangeKind, FileType, Rest, SandboxRecord
 from sandlot.server.sandboxes.metrics import Sample
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 Level = Literal["debug", "info", "warn", "error"]
+Retention = Annotated[int, Field(ge=1, le=100 * 366 * 24 * 3600)]
 
 
 def to_datetime(time: int) -> datetime:
@@ -23,6 +25,16 @@ def to_datetime(time: int) -> datetime:
 
 def from_datetime(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+class AutoResume(Request):
+    enabled: bool
+
+
+class VolumeMount(Request):
+    name: str = Field(max_length=128)
+    path: str
+    readOnly: bool | None = None
 
 
 class NewSandbox(Request):
@@ -35,13 +47,23 @@ class NewSandbox(Request):
     secure: bool | None = Field(None, description="Every sandbox is secured, whatever this says.")
     allow_internet_access: bool | None = None
     network: NewNetwork | None = None
+    autoPause: bool | None = None
     autoPauseMemory: bool | None = None  # older clients send it as true unless told otherwise
+    autoResume: AutoResume | None = None
+    pausedRetentionSeconds: Retention | None = None
+    volumeMounts: list[VolumeMount] | None = None
 
-    @model_validator(mode="after")
-    def _refuse_pause_options(self) -> Self:
-        if self.autoPauseMemory is False:
-            raise Unsupported(f"autoPauseMemory cannot be honoured: {NO_PAUSE}")
-        return self
+    def lifecycle(self) -> model.Lifecycle:
+        pausing, resuming = bool(self.autoPause), bool(self.autoResume and self.autoResume.enabled)
+        keep_memory = self.autoPauseMemory is not False
+        if not keep_memory and (resuming or not pausing):
+            raise InvalidArgument(
+                "autoPauseMemory can be false only with autoPause and without autoResume"
+            )
+        return model.Lifecycle(pausing, keep_memory, resuming, self.pausedRetentionSeconds)
+
+    def mounts(self) -> tuple[model.Mount, ...]:
+        return tuple(model.Mount(x.name, x.path, bool(x.readOnly)) for x in self.volumeMounts or ())
 
 
 class Connect(Request):
@@ -49,6 +71,12 @@ class Connect(Request):
     memory: bool | None = Field(None, description="Applies only when a sandbox is resumed.")
     cpuCount: int | None = Field(None, description="Applies only when a sandbox is resumed.")
     memoryMB: int | None = Field(None, description="Applies only when a sandbox is resumed.")
+
+
+class Resume(Connect):
+    autoPause: bool | None = Field(
+        None, description="It must be what the sandbox was created with."
+    )
 
 
 class Timeout(Request):
@@ -83,8 +111,8 @@ class _Described(BaseModel):
 def described(record: SandboxRecord) -> dict[str, Any]:
     return {
         "sandboxID": record.id,
-        "templateID": record.build.template_id,
-        "alias": record.build.template_name,
+        "templateID": record.template.id,
+        "alias": record.template.name,
         "clientID": record.node,
         "envdVersion": ENVD_VERSION,
         "cpuCount": record.size.cpus,
@@ -110,12 +138,14 @@ class Sandbox(_Described):
 
 
 class Listed(_Described):
-    state: Literal["running"]
+    state: Literal["running", "paused"]
+    pauseMode: Literal["full", "filesystem"] | None = Field(exclude_if=lambda mode: mode is None)
+    pauseState: Rest | None
     startedAt: datetime
     endAt: datetime
     diskSizeMB: int
     metadata: dict[str, str]
-    volumeMounts: list[dict[str, str]]
+    volumeMounts: list[VolumeMount]
     pausedRetentionSeconds: int | None
     expiresAt: datetime | None
 
@@ -125,17 +155,27 @@ def listed(record: SandboxRecord) -> dict[str, Any]:
         "state": record.state.value,
         "startedAt": to_datetime(record.started_at),
         "endAt": to_datetime(record.end_at),
-        "diskSizeMB": record.disk_mb,
+        "diskSizeMB": record.system.disk_mb,
         "metadata": record.metadata,
-        "volumeMounts": [],
-        "pausedRetentionSeconds": None,
-        "expiresAt": None,
+        "volumeMounts": [
+            {"name": each.volume, "path": each.path, "readOnly": each.read_only}
+            for each in record.mounts
+        ],
+        "pausedRetentionSeconds": record.lifecycle.retention,
+        "expiresAt": record.expires_at and to_datetime(record.expires_at),
+        "pauseState": record.rest,
+        "pauseMode": record.rest and ("filesystem" if record.rest is Rest.STOPPED else "full"),
     }
 
 
 class Lifecycle(BaseModel):
-    onTimeout: Literal["kill"] = "kill"
-    autoResume: bool = False
+    onTimeout: Literal["kill", "pause"]
+    autoResume: bool
+
+    @classmethod
+    def of(cls, lifecycle: model.Lifecycle) -> Self:
+        on_timeout: Literal["kill", "pause"] = "pause" if lifecycle.auto_pause else "kill"
+        return cls(onTimeout=on_timeout, autoResume=lifecycle.auto_resume)
 
 
 class Detail(Listed):
@@ -144,6 +184,7 @@ class Detail(Listed):
     allowInternetAccess: bool
     network: dict[str, Any]
     lifecycle: Lifecycle
+    pauseNote: str | None = Field(description="Why it stays frozen, or has lost its processes.")
 
 
 class Metric(BaseModel):

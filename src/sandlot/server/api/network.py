@@ -5,20 +5,21 @@ from fastapi import FastAPI, Request
 from sandlot.server.api import models
 from sandlot.server.api.lifecycle import team_of
 from sandlot.server.api.network_models import EgressEntry, NetworkUpdate
+from sandlot.server.sandboxes.controls import Controls
 from sandlot.server.sandboxes.fleet import Fleet
 
 
-def add_routes(app: FastAPI, fleet: Fleet) -> None:
+def add_routes(app: FastAPI, fleet: Fleet, controls: Controls) -> None:
     @app.put("/sandboxes/{sandbox_id}/network", status_code=204)
     async def update_network(request: Request, sandbox_id: str, body: NetworkUpdate) -> None:
         """Connections that the new policy forbids have been cut when this returns."""
         sandbox = await fleet.get(team_of(request), sandbox_id)
-        await fleet.set_egress(sandbox, body.egress(), body.allow_internet_access)
+        await controls.set_egress(sandbox, body.egress(), body.allow_internet_access)
 
     @app.get("/sandlot/v1/sandboxes/{sandbox_id}/egress")
     async def egress_log(request: Request, sandbox_id: str) -> list[EgressEntry]:
         """Oldest first."""
-        gateway = (await fleet.get(team_of(request), sandbox_id)).gateway
+        sandbox = await fleet.get(team_of(request), sandbox_id)
         return [
             EgressEntry(
                 timestamp=models.to_datetime(each.time),
@@ -32,5 +33,5 @@ def add_routes(app: FastAPI, fleet: Fleet) -> None:
                 bytesReceived=each.received,
                 open=each.open,
             )
-            for each in (gateway.log.entries if gateway else ())
+            for each in sandbox.egress_log.entries
         ]

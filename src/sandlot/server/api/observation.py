@@ -10,9 +10,11 @@ from pydantic_core import to_json
 
 from sandlot.server.api import models
 from sandlot.server.api.errors import printable
-from sandlot.server.api.lifecycle import MAX_PAGE, team_of
+from sandlot.server.api.lifecycle import team_of
+from sandlot.server.api.paging import MAX_PAGE
 from sandlot.server.errors import InvalidArgument, NotFound, SandboxGone
 from sandlot.server.model import SECOND, FileChange, LogEntry
+from sandlot.server.sandboxes.controls import Controls
 from sandlot.server.sandboxes.fleet import Fleet
 from sandlot.server.store.logs import MAX_ENTRIES
 
@@ -23,7 +25,7 @@ Time = Annotated[int | None, Query(ge=0)]
 Limit = Annotated[int, Query(ge=0, le=MAX_ENTRIES)]
 
 
-def add_routes(app: FastAPI, fleet: Fleet) -> None:
+def add_routes(app: FastAPI, fleet: Fleet, controls: Controls) -> None:
     @app.get("/sandboxes/metrics")
     async def latest_metrics(request: Request, sandbox_ids: str) -> models.LatestMetrics:
         """Those that are not running are left out."""
@@ -33,6 +35,7 @@ def add_routes(app: FastAPI, fleet: Fleet) -> None:
         for sandbox_id in ids:
             with suppress(NotFound, SandboxGone):
                 sandbox = await fleet.get(team_of(request), sandbox_id)
+                sandbox.require_running()
                 sample = (await sandbox.measured()).latest()
                 found[sandbox_id] = models.Metric.of(sample)
         return models.LatestMetrics(sandboxes=found)
@@ -86,7 +89,7 @@ def add_routes(app: FastAPI, fleet: Fleet) -> None:
     ) -> Response:
         """How the files at and beneath `path` differ from the template's, sorted by path."""
         sandbox = await fleet.get(team_of(request), sandbox_id)
-        found = await fleet.changes(sandbox, path or "/", username)
+        found = await controls.changes(sandbox, path or "/", username)
         return Response(await asyncio.to_thread(_as_json, found), media_type="application/json")
 
 

@@ -1,24 +1,15 @@
 """What the bodies of all control-plane requests have in common."""
 
-from typing import Any, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from sandlot.server.errors import Unsupported
 
-NO_PAUSE = "pause is not available yet"
 _WHY_REFUSED = {
-    "autoPause": NO_PAUSE,
-    "autoResume": NO_PAUSE,
-    "pausedRetentionSeconds": NO_PAUSE,
-    "volumeMounts": "volumes are not available yet",
     "mcp": "Sandlot has no MCP gateway",
     "iam": "Sandlot does not mint workload identity tokens",
 }
-
-
-def _asks_for_something(value: Any) -> bool:
-    return bool(value) and value != {"enabled": False}
 
 
 class Request(BaseModel):
@@ -29,7 +20,7 @@ class Request(BaseModel):
     @model_validator(mode="after")
     def _refuse_the_rest(self) -> Self:
         for name, value in (self.model_extra or {}).items():
-            if _asks_for_something(value):
+            if value:
                 reason = _WHY_REFUSED.get(name, "Sandlot does not know this option")
                 raise Unsupported(f"{name[:100]} cannot be honoured: {reason}")
         return self

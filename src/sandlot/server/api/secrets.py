@@ -7,7 +7,8 @@ from fastapi import FastAPI, Query, Request, Response
 from pydantic import BaseModel
 
 from sandlot.server.api import models, requests
-from sandlot.server.api.lifecycle import MAX_PAGE, IdempotencyKey, team_of
+from sandlot.server.api.lifecycle import IdempotencyKey, team_of
+from sandlot.server.api.paging import MAX_PAGE
 from sandlot.server.model import SecretRecord
 from sandlot.server.secrets import Secrets
 

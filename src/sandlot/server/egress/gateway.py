@@ -68,8 +68,9 @@ class Gateway:
         policy: Policy,
         reveal: Reveal,
         variables: Collection[str],
+        log: Log,
     ) -> None:
-        self.log = Log()
+        self.log = log
         self._egress = egress
         self._uplink = uplink
         self._policy = policy

@@ -13,6 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 from sandlot._shared import frames
 from sandlot.server.egress.streams import Stream
 from sandlot.server.errors import (
+    Interrupted,
     InvalidArgument,
     LimitReached,
     SandboxGone,
@@ -25,6 +26,7 @@ from sandlot.server.proxy import admission, exchange, headers, tunnel
 from sandlot.server.proxy.client import Client
 from sandlot.server.proxy.site import Site
 from sandlot.server.proxy.visit import Visit
+from sandlot.server.sandboxes.controls import Controls
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
@@ -33,7 +35,10 @@ _DIAL_SECONDS = 10
 
 
 class Ports:
-    def __init__(self, site: Site, keys: Keys, tokens: Tokens, max_connections: int) -> None:
+    def __init__(
+        self, controls: Controls, site: Site, keys: Keys, tokens: Tokens, max_connections: int
+    ) -> None:
+        self._ready = controls.ready
         self._site = site
         self._keys = keys
         self._tokens = tokens
@@ -51,6 +56,7 @@ class Ports:
         if not ingress.public:
             admission.require_credential(visit, token)
         request = headers.request(visit, ingress.host_mask, self._is_credential)
+        await self._ready(sandbox, may_wake=True)
         started = False
 
         async def noting_send(message: Message) -> None:
@@ -98,14 +104,15 @@ class Ports:
 
     @asynccontextmanager
     async def _slot(self, sandbox: Sandbox, client: Client) -> AsyncIterator[None]:
-        """What runs inside is cancelled if the client leaves or the sandbox ends."""
+        """What runs inside is cancelled if the client leaves or the sandbox pauses or ends."""
         if self._open[sandbox.id] >= self._max_connections:
             raise LimitReached(
                 f"sandbox {sandbox.id} already has {self._max_connections} connections to its "
                 "ports (max_inbound_connections)"
             )
         self._open[sandbox.id] += 1
-        ending, working = asyncio.create_task(sandbox.wait_for_end()), True
+        cut_off = sandbox.cut_off
+        ending, working = asyncio.create_task(cut_off.wait()), True
 
         def cancel(_cause: object) -> None:
             if working and not presence.expired():
@@ -119,6 +126,9 @@ class Ports:
         except (TimeoutError, SandboxUnreachable):
             if sandbox.end_reason:
                 raise SandboxGone(sandbox.id, sandbox.end_reason) from None
+            if cut_off.is_set():
+                why = f"the connection was interrupted by a pause or rollback of {sandbox.id}"
+                raise Interrupted(why) from None
             if not client.closed.done():
                 raise
         finally:

@@ -10,6 +10,14 @@ from sandlot.server.network import Screen, Uplink
 
 MAX_CHANGES = 100_000
 MAX_CHANGED_PATH_BYTES = 32 * MIB
+RESERVED_PATHS = ("/dev", "/proc", "/sys")  # no volume can be mounted in or over these
+
+
+@dataclass(frozen=True, slots=True)
+class MountSpec:
+    image: Path
+    path: str
+    read_only: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +28,8 @@ class MachineSpec:
     size: Size
     disk_mb: int
     max_processes: int
+    screen: Screen
+    volumes: tuple[MountSpec, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,13 +44,24 @@ class Usage:
 
 
 class Machine(Protocol):
-    """The host's side of one run of a sandbox. It outlives the server that started it."""
+    """The host's side of a sandbox, running or stopped. It outlives the server that started it."""
 
     @property
     def name(self) -> str: ...
 
     @property
     def alive(self) -> bool: ...
+
+    @property
+    def hibernated(self) -> bool:
+        """Its memory is saved. If it is `alive` too, it must be stopped and never thawed."""
+
+    @property
+    def outlived_host(self) -> bool:
+        """It last ran before a reboot, or in another data folder."""
+
+    @property
+    def has_disk(self) -> bool: ...
 
     async def dial_agent(self) -> socket.socket:
         """A new non-blocking connection. Raises OSError if the agent is not there."""
@@ -64,6 +85,12 @@ class Machine(Protocol):
 
     async def thaw(self) -> None: ...
 
+    async def sync(self) -> None:
+        """After `freeze`: returns once nothing runs, and its files would survive a power cut."""
+
+    def unwritten_bytes(self) -> int:
+        """How much `sync` would write. Blocks briefly."""
+
     def usage(self) -> Usage:
         """Blocks briefly. Raises OSError once the machine has died."""
 
@@ -82,6 +109,12 @@ class Machine(Protocol):
     async def wait(self) -> str:
         """Waits for the machine to die, and says why it did."""
 
+    async def stop(self) -> None:
+        """Ends its processes, and keeps its disk and any saved memory. May be called again."""
+
+    async def forget_memory(self) -> None:
+        """Stops it, and keeps its disk alone."""
+
     async def destroy(self) -> None:
         """Removes all that is left of it. May be called again if it fails."""
 
@@ -91,8 +124,29 @@ class Runtime(Protocol):
     def cpus(self) -> int:
         """The most that one machine can have."""
 
-    async def start(self, spec: MachineSpec) -> Machine:
-        """Leaves nothing behind if it fails. Must not be cancelled."""
+    def memory_saver(self) -> str:
+        """Names all that saving memory depends on. Raises SetupError if some of it is missing."""
+
+    async def start(self, spec: MachineSpec, saved: Path | None = None) -> Machine:
+        """Afresh, or from a copy of what `save` wrote, and then it may raise as `wake` does.
+
+        Leaves nothing behind if it fails. This and the next three must not be cancelled.
+        """
+
+    async def save(self, machine: Machine, target: Path, memory: bool) -> None:
+        """Copies a frozen machine, to which no call is in progress, into an empty folder.
+
+        Raises OSError, or WrongState if its memory could not be restored. It is left as it was.
+        """
+
+    async def hibernate(self, machine: Machine) -> None:
+        """Saves a frozen machine's memory durably, and stops it. Fails as `save` does."""
+
+    async def wake(self, machine: Machine, spec: MachineSpec) -> None:
+        """Runs a stopped machine under the spec's name: restored if hibernated, else booted.
+
+        A failure loses nothing. It is RestoreFailed, or WrongState if the memory does not fit.
+        """
 
     async def recover(self) -> list[Machine]:
-        """Every machine that an earlier server left: alive, dead or half made."""
+        """Every machine that an earlier server left: alive, stopped, dead or half made."""

@@ -19,6 +19,7 @@ _V1_CONTROLLERS = ("cpu", "cpuacct", "memory", "pids", "freezer", "devices")
 _V2_CONTROLLERS = ("cpu", "memory", "pids")
 _CPU_PERIOD_US = 100_000
 _REMOVAL_SECONDS = 60
+_FREEZE_SECONDS = 60
 
 
 def _counters(path: str) -> dict[str, int]:
@@ -51,6 +52,13 @@ class Cgroup(ABC):
 
     @abstractmethod
     def set_frozen(self, frozen: bool) -> None: ...
+
+    @abstractmethod
+    def _has_frozen(self) -> bool: ...
+
+    @abstractmethod
+    def unwritten(self) -> int:
+        """Bytes of files that have yet to reach the disk."""
 
     @abstractmethod
     def cpu_ns(self) -> int: ...
@@ -90,6 +98,17 @@ class Cgroup(ABC):
             if error.errno in (errno.ENOENT, errno.ENODEV):
                 return []
             raise
+
+    def wait_until_frozen(self) -> None:
+        deadline = time.monotonic() + _FREEZE_SECONDS
+        while not self._has_frozen():
+            if time.monotonic() > deadline:
+                raise TimeoutError(errno.EBUSY, "its processes will not freeze")
+            time.sleep(0.0005)
+            self.set_frozen(True)  # v1 can miss a process that was just being born
+
+    def kill(self) -> None:
+        _kill_members(Path(self._folder("pids"), "cgroup.procs"))
 
     def remove(self) -> None:
         """Kills whatever is still inside. Blocks until it has gone."""
@@ -155,6 +174,13 @@ class _V1(Cgroup):
     def set_frozen(self, frozen: bool) -> None:
         write(f"{self.folders['freezer']}/freezer.state", "FROZEN" if frozen else "THAWED")
 
+    def _has_frozen(self) -> bool:
+        return read(f"{self.folders['freezer']}/freezer.state") == "FROZEN\n"
+
+    def unwritten(self) -> int:
+        stat = _counters(f"{self.folders['memory']}/memory.stat")
+        return stat["dirty"] + stat["writeback"]
+
     def cpu_ns(self) -> int:
         return int(read(f"{self.folders['cpuacct']}/cpuacct.usage"))
 
@@ -218,6 +244,13 @@ class _V2(Cgroup):
 
     def set_frozen(self, frozen: bool) -> None:
         write(self._file("cgroup.freeze"), int(frozen))
+
+    def _has_frozen(self) -> bool:
+        return _counters(self._file("cgroup.events"))["frozen"] == 1
+
+    def unwritten(self) -> int:
+        stat = _counters(self._file("memory.stat"))
+        return stat["file_dirty"] + stat["file_writeback"]
 
     def cpu_ns(self) -> int:
         return _counters(self._file("cpu.stat"))["usage_usec"] * 1000

@@ -56,6 +56,13 @@ def make_ext4(image: Path, size_mb: int, content: Path | None = None) -> None:
     )
 
 
+def copy_live(disk: Path, target: Path) -> None:
+    """Its loop device writes past the cache, which may hold what an earlier copy read."""
+    with opened(disk) as image:
+        os.posix_fadvise(image, 0, 0, os.POSIX_FADV_DONTNEED)
+    copy_sparse(disk, target)
+
+
 def copy_sparse(source: Path, target: Path) -> None:
     with opened(source) as reader, opened(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as writer:
         os.ftruncate(writer, os.fstat(reader).st_size)

@@ -5,6 +5,7 @@ import fcntl
 import os
 import stat
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
@@ -15,6 +16,7 @@ from sandlot.server.runtime.descriptors import closing, opened, read
 
 BLOCK_SIZE = 4096
 _ATTEMPTS = 100
+_CLEARING_SECONDS = 30
 _CLEARED = (errno.ENOENT, errno.ENXIO, errno.ENODEV)
 _choosing = threading.Lock()
 
@@ -52,6 +54,26 @@ def attach(image: Path, access: int = os.O_RDWR) -> Iterator[str]:
     """Yields the device's path. Mount it before leaving the block."""
     with opened(image, access) as backing:
         device, path = _configure(backing, access)
+    with closing(device):
+        yield path
+
+
+@contextmanager
+def attach_alone(disk: Path) -> Iterator[str]:
+    """As `attach`, once the disk's last device has cleared itself: two would corrupt it.
+
+    The lock goes with the descriptor, which the device keeps.
+    """
+    deadline = time.monotonic() + _CLEARING_SECONDS
+    with opened(disk, os.O_RDWR) as backing:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(backing, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if time.monotonic() > deadline:
+                raise OSError(errno.EBUSY, "its disk is still in use")
+            time.sleep(0.002)
+        device, path = _configure(backing, os.O_RDWR)
     with closing(device):
         yield path
 

@@ -14,6 +14,8 @@ from sandlot.server.runtime.cgroups import CgroupParent, remove_if_empty
 from sandlot.server.runtime.container.uplink import ContainerUplink
 from sandlot.server.runtime.disks import Disks
 
+SCREEN = Screen(("127.0.0.0/8",), True, (NAMESERVER,))
+
 
 def cgroups(beneath: str | None) -> str:
     parent = CgroupParent(f"sandlot-doctor-{os.getpid()}", beneath)
@@ -42,7 +44,7 @@ def network() -> str:
         linux.unshare(linux.CLONE_NEWNET)  # of this thread alone, which then ends
         uplink = ContainerUplink(Path(folder, "rules"))
         try:
-            uplink.apply(Screen(("127.0.0.0/8",), True, (NAMESERVER,)))
+            uplink.apply(SCREEN)
         finally:
             uplink.close()
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sandlot.server.errors import InvalidArgument, LimitReached
+from sandlot.server.errors import DiskFull, InvalidArgument, LimitReached
 from sandlot.server.model import MIB, Size
 from sandlot.server.settings import MIN_MEMORY_MB, Settings
 
@@ -22,7 +22,8 @@ class Capacity:
         self._cpus = cpus
         self._memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB
         self._budget_mb = int(self._memory_mb * settings.memory_overcommit)
-        self._count = 0
+        self._held_mb: dict[str, int] = {}  # by sandbox, running or frozen
+        self._writing_mb = 0
         self._promised_mb = 0
 
     def check_size(self, size: Size) -> None:
@@ -57,9 +58,9 @@ class Capacity:
             f"(memory_overcommit is {self._settings.memory_overcommit:g})"
         )
 
-    def admit(self, size: Size) -> None:
+    def admit(self, holder: str, size: Size) -> None:
         reason: str | None
-        if self._count >= self._settings.max_sandboxes:
+        if len(self._held_mb) >= self._settings.max_sandboxes:
             reason = f"max_sandboxes is {self._settings.max_sandboxes}"
         else:
             reason = self._over_budget(size.memory_mb) or self.shortage()
@@ -68,26 +69,47 @@ class Capacity:
             raise LimitReached(
                 f"this host has reached its maximum number of concurrent sandboxes: {reason}"
             )
-        self.hold(size)
+        self.hold(holder, size)
 
     @contextmanager
     def reserved(self, more_mb: int) -> Iterator[None]:
         """Keeps room for a sandbox's growth while that is being recorded."""
         if more_mb and (reason := self._over_budget(more_mb) or self._memory_shortage()):
             raise LimitReached(f"this host has no room for {more_mb} MiB more: {reason}")
-        self.promise(more_mb)
+        self._promised_mb += more_mb
         try:
             yield
         finally:
-            self.promise(-more_mb)
+            self._promised_mb -= more_mb
 
-    def promise(self, more_mb: int) -> None:
-        self._promised_mb += more_mb
-
-    def hold(self, size: Size) -> None:
-        self._count += 1
+    def hold(self, holder: str, size: Size) -> None:
+        """In place of whatever it held before."""
+        self.release(holder)
+        self._held_mb[holder] = size.memory_mb
         self._promised_mb += size.memory_mb
 
-    def release(self, size: Size) -> None:
-        self._count -= 1
-        self._promised_mb -= size.memory_mb
+    def release(self, holder: str) -> None:
+        self._promised_mb -= self._held_mb.pop(holder, 0)
+
+    def wants_memory(self) -> bool:
+        """It is close to refusing creates for lack of it."""
+        return _available_memory_mb() < 2 * self._settings.min_free_memory_mb
+
+    def disk_can_take(self, size: int) -> bool:
+        """Even by going below the floor."""
+        return self.free_disk_mb() > size // MIB
+
+    @contextmanager
+    def taking_disk(self, size: int) -> Iterator[None]:
+        """Keeps room above the floor for what the block writes."""
+        size_mb, floor = -(-size // MIB), self._settings.min_free_disk_mb
+        if (free := self.free_disk_mb() - self._writing_mb) - size_mb < floor:
+            raise DiskFull(
+                f"the host's disk has no room for {size_mb} MiB more: it has {max(free, 0)} MiB "
+                f"free, and min_free_disk_mb is {floor}"
+            )
+        self._writing_mb += size_mb
+        try:
+            yield
+        finally:
+            self._writing_mb -= size_mb

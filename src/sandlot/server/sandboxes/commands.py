@@ -228,7 +228,7 @@ async def _launch(
 def _describe(
     sandbox: Sandbox, command: Command, accounts: Accounts, stamp: int, key: int
 ) -> processes.Launch:
-    config, user = command.config, accounts.user(command.user or sandbox.record.build.user)
+    config, user = command.config, accounts.user(command.user or sandbox.record.system.build.user)
     env = {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
     env |= {**sandbox.variables(), **config.envs}
     env["SANDLOT_PATH"] = env["PATH"]  # for the template's profile to restore in a login shell
@@ -243,7 +243,7 @@ def _describe(
         uid=user.uid,
         gid=user.gid,
         groups=user.groups,
-        cwd=user.resolve(config.cwd or "", sandbox.record.build.workdir),
+        cwd=user.resolve(config.cwd or "", sandbox.record.system.build.workdir),
         argv=(config.cmd, *config.args),
         envp=[f"{name}={value}" for name, value in env.items()],
         input=Input.PTY if command.terminal else Input.PIPE if command.stdin else Input.NONE,
@@ -276,7 +276,7 @@ async def _conclude(sandbox: Sandbox, listener: Listener, exit_: Exit) -> Ended:
         Cause.TIMED_OUT: "it reached its timeout",
         Cause.OUT_OF_MEMORY: f"out of memory: the sandbox has {record.size.memory_mb} MiB",
         Cause.OUT_OF_PROCESSES: "the sandbox reached its limit of processes",
-        Cause.OUT_OF_DISK: f"the sandbox's disk of {record.disk_mb} MiB is full",
+        Cause.OUT_OF_DISK: f"the sandbox's disk of {record.system.disk_mb} MiB is full",
     }
     with suppress(OSError):  # the sandbox has just died too
         if (

@@ -1,7 +1,7 @@
 """Keeps sandboxes from filling the host's disk.
 
 Disks are sparse, so together they promise more than the host has. If it filled, guests' writes
-would seem to succeed and be lost. Below a floor, a sandbox whose disk keeps growing is frozen.
+would seem to succeed and be lost. Below a floor, a sandbox whose disks keep growing is frozen.
 """
 
 import asyncio
@@ -9,7 +9,9 @@ import logging
 from collections.abc import Collection
 from contextlib import suppress
 
+from sandlot.server.errors import NotFound
 from sandlot.server.model import MIB
+from sandlot.server.sandboxes.machines import Machines
 from sandlot.server.sandboxes.sandbox import Sandbox
 
 _ALLOWANCE = 8 * MIB  # enough for a shell's history and logs
@@ -19,7 +21,8 @@ log = logging.getLogger(__name__)
 
 
 class DiskGuard:
-    def __init__(self, floor_mb: int) -> None:
+    def __init__(self, floor_mb: int, machines: Machines) -> None:
+        self._machines = machines
         self._floor_mb = floor_mb
         self._sizes_at_floor: dict[str, int] | None = None
 
@@ -35,24 +38,26 @@ class DiskGuard:
             self._sizes_at_floor = {}
 
         allowance = min(_ALLOWANCE, self._floor_mb * MIB // (2 * len(sandboxes) + 1))
-        for sandbox, size in await asyncio.to_thread(_sizes, sandboxes):
+        for sandbox, size in await asyncio.to_thread(_sizes, self._machines, sandboxes):
             if size > self._sizes_at_floor.setdefault(sandbox.id, size) + allowance:
                 await _set_frozen(sandbox, True)
 
 
-def _sizes(sandboxes: Collection[Sandbox]) -> list[tuple[Sandbox, int]]:
+def _sizes(machines: Machines, sandboxes: Collection[Sandbox]) -> list[tuple[Sandbox, int]]:
     sizes = []
     for sandbox in sandboxes:
-        with suppress(OSError):  # removed meanwhile
-            sizes.append((sandbox, sandbox.machine.host_disk_bytes()))
+        with suppress(OSError, NotFound):  # removed meanwhile
+            size = machines.host_disk_bytes(sandbox.machine, sandbox.team_id, sandbox.record.mounts)
+            sizes.append((sandbox, size))
     return sizes
 
 
 async def _set_frozen(sandbox: Sandbox, frozen: bool) -> None:
-    if sandbox.frozen == frozen or sandbox.end_reason:
+    # One that is changing may be so for minutes, and the next check comes soon.
+    if sandbox.frozen == frozen or sandbox.changing.locked():
         return
     async with sandbox.changing:  # a freeze must not land in the middle of a teardown
-        if sandbox.end_reason:
+        if sandbox.end_reason or sandbox.paused:
             return
         try:
             await (sandbox.machine.freeze() if frozen else sandbox.machine.thaw())

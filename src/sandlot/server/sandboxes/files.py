@@ -73,10 +73,10 @@ class Files:
     @classmethod
     async def of(cls, sandbox: Sandbox, user: str | None) -> "Files":
         accounts = await sandbox.accounts()
-        return cls(sandbox, accounts, accounts.user(user or sandbox.record.build.user))
+        return cls(sandbox, accounts, accounts.user(user or sandbox.record.system.build.user))
 
     def resolve(self, path: str) -> str:
-        return self._user.resolve(path, self._record.build.workdir)
+        return self._user.resolve(path, self._record.system.build.workdir)
 
     def _named(self, path: str) -> str:
         """For calls that destroy: an unset variable must not come to mean the home folder."""
@@ -246,7 +246,7 @@ class Files:
             case errno.ENOSPC | errno.E2BIG, "metadata":
                 return InvalidArgument(f"there is no room for this metadata on {subject!r}")
             case errno.ENOSPC | errno.EDQUOT | errno.EFBIG, _:
-                size = self._record.disk_mb
+                size = self._record.system.disk_mb
                 return DiskFull(f"no space left for {subject!r}; the sandbox's disk is {size} MiB")
             case errno.EACCES | errno.EPERM | errno.EROFS, _:
                 return PermissionDenied(f"{subject!r}: {error}")

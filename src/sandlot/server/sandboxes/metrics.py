@@ -36,6 +36,8 @@ class History:
     def add(self, time: int, usage: Usage, size: Size) -> None:
         if time <= self._time:
             return
+        if usage.cpu_ns < self._cpu_ns:  # it has been started again
+            self._cpu_ns = 0
         share = (usage.cpu_ns - self._cpu_ns) / ((time - self._time) * 1000 * size.cpus)
         self._time, self._cpu_ns = time, usage.cpu_ns
         sizes = usage.memory_used, usage.memory_cache, usage.disk_used, usage.disk_total

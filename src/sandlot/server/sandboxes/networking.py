@@ -10,6 +10,7 @@ from sandlot.server.egress.policy import Policy
 from sandlot.server.errors import InvalidArgument, Unavailable
 from sandlot.server.model import SandboxRecord
 from sandlot.server.network import EgressPolicy, IngressPolicy, Network, Uplink
+from sandlot.server.runtime import Machine
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.sealing import Sealer
 
@@ -39,20 +40,26 @@ class Networking:
         except ValueError:
             raise InvalidArgument("the network's settings are not valid Unicode") from None
 
-    def connect(self, sandbox: Sandbox, network: Network, policy: Policy, uplink: Uplink) -> None:
-        record = sandbox.record
-        reveal = partial(self._reveal, record.team_id)
-        sandbox.network = network
+    async def uplink(self, machine: Machine, policy: Policy) -> Uplink:
+        try:
+            return await machine.uplink(policy.screen)
+        except OSError as error:
+            raise Unavailable(f"the host could not set up a sandbox's network: {error}") from error
+
+    def connect(self, sandbox: Sandbox, policy: Policy, uplink: Uplink) -> None:
         if sandbox.end_reason is None:
-            sandbox.gateway = Gateway(self._egress, uplink, policy, reveal, record.env.values())
+            reveal, variables = partial(self._reveal, sandbox.team_id), sandbox.record.env.values()
+            sandbox.gateway = Gateway(
+                self._egress, uplink, policy, reveal, variables, sandbox.egress_log
+            )
 
     def _stored(self, record: SandboxRecord) -> Network:
         if record.sealed_network is None:
             return _DEFAULT
         return _JSON.validate_json(self._sealer.open(record.sealed_network, _place(record.id)))
 
-    async def adopt(self, sandbox: Sandbox) -> None:
-        """A network that this server cannot honour is closed, both ways."""
+    def load(self, sandbox: Sandbox) -> Policy:
+        """From its row. A network that this server cannot honour is closed, both ways."""
         network = Network(ingress=IngressPolicy(public=False))
         try:
             network = self._stored(sandbox.record)
@@ -63,8 +70,11 @@ class Networking:
             )
             policy = self.policy(EgressPolicy(), internet=False)
         sandbox.network = network
+        return policy
+
+    async def attach(self, sandbox: Sandbox, policy: Policy) -> None:
         try:
-            self.connect(sandbox, network, policy, await sandbox.machine.uplink(policy.screen))
+            self.connect(sandbox, policy, await sandbox.machine.uplink(policy.screen))
         except OSError as error:
             sandbox.log("error", f"the host could not give it back its network: {error}")
 

@@ -2,53 +2,67 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 
 from sandlot.server.errors import Unavailable
 from sandlot.server.model import SECOND, now
-from sandlot.server.runtime import Machine, Runtime, Usage
+from sandlot.server.runtime import Machine, Usage
 from sandlot.server.sandboxes import metrics, states
 from sandlot.server.sandboxes.capacity import Capacity
+from sandlot.server.sandboxes.controls import Controls
 from sandlot.server.sandboxes.disk_guard import DiskGuard
-from sandlot.server.sandboxes.fleet import NODE, TIMED_OUT, Fleet
-from sandlot.server.sandboxes.pool import machine_name
+from sandlot.server.sandboxes.fleet import EXPIRED, LOST, NODE, TIMED_OUT, Fleet
+from sandlot.server.sandboxes.machines import Machines, identify
+from sandlot.server.sandboxes.pausing import Pausing
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.store import Store
 from sandlot.server.store import sandboxes as rows
 
 _ENDED_KEPT = 3600 * SECOND
-_LOST = "its files were removed from the host, outside Sandlot"
 
 log = logging.getLogger(__name__)
 
 
 class Reconciler:
     def __init__(
-        self, fleet: Fleet, store: Store, runtime: Runtime, capacity: Capacity, guard: DiskGuard
+        self,
+        fleet: Fleet,
+        controls: Controls,
+        pausing: Pausing,
+        store: Store,
+        machines: Machines,
+        capacity: Capacity,
+        guard: DiskGuard,
+        hibernate_after: float,
     ) -> None:
         self._fleet = fleet
+        self._controls = controls
+        self._pausing = pausing
         self._store = store
-        self._runtime = runtime
+        self._machines = machines
         self._capacity = capacity
         self._guard = guard
-        self._strays: list[Machine] = []
+        self._hibernate_after = hibernate_after
         self._ends_erased = 0
 
     async def recover(self) -> None:
-        """Adopts what is alive, finishes what was ending, and removes the rest."""
-        machines = {machine.name: machine for machine in await self._runtime.recover()}
+        """Adopts what is alive or paused, finishes what was ending, and removes the rest."""
+        found: defaultdict[str, dict[int, Machine]] = defaultdict(dict)
+        for machine in await self._machines.runtime.recover():
+            sandbox_id, generation = identify(machine)
+            found[sandbox_id][generation] = machine
         for record in await self._store.run(rows.unended, NODE):
-            machine = machines.pop(machine_name(record.id, record.generation), None)
-            if machine is None:
-                await self._store.run(states.finish, record, record.end_reason or _LOST)
-                continue
-            with suppress(OSError):
-                await machine.thaw()  # the disk guard freezes it again if it still must
-            await self._fleet.adopt(record, machine)
-        self._strays = list(machines.values())
+            # A resume renames its machine before the row says so, and a rollback makes a second.
+            if current := [each for each in found[record.id] if each >= record.generation]:
+                await self._fleet.adopt(record, found[record.id].pop(min(current)))
+            else:
+                await self._store.run(states.finish, record, record.end_reason or LOST)
+        self._machines.strays += [machine for each in found.values() for machine in each.values()]
         await self._expire()
         await self._remove_strays()
+        self._machines.parts.keep_only(self._fleet.systems())
         if self._fleet.sandboxes:
             log.info("found %d sandboxes from before", len(self._fleet.sandboxes))
 
@@ -56,43 +70,63 @@ class Reconciler:
         await asyncio.gather(
             _every(0.25, self._expire),
             _every(0.25, self._guard_disk),
+            _every(0.25, self._hibernate),
             _every(1, self._fleet.journal.flush),
             _every(metrics.INTERVAL / SECOND, self._sample),
             _every(5, self._tidy),
         )
 
+    def _running(self) -> list[Sandbox]:
+        return [each for each in self._fleet.sandboxes.values() if not each.paused]
+
     async def _expire(self) -> None:
         time = now()
         for sandbox in self._fleet.sandboxes.values():
+            record = sandbox.record
             # One that is changing may be about to have a later end.
-            if sandbox.record.end_at <= time and not (
-                sandbox.end_reason or sandbox.changing.locked()
-            ):
+            if record.end_at > time or sandbox.end_reason or sandbox.changing.locked():
+                continue
+            if sandbox.paused:
+                if record.expires_at is not None and record.expires_at <= time:
+                    self._fleet.end(sandbox, EXPIRED)
+            elif not record.lifecycle.auto_pause:
                 self._fleet.end(sandbox, TIMED_OUT)
+            elif sandbox.setback.over:
+                self._fleet.work.spawn(self._controls.pause_at_timeout(sandbox))
+
+    async def _hibernate(self) -> None:
+        """One at a time, since it competes with running sandboxes for the disk."""
+        while True:
+            frozen_for = 0 if self._capacity.wants_memory() else self._hibernate_after
+            if not (sandbox := self._pausing.next_to_hibernate(frozen_for)):
+                return
+            await self._fleet.work.see_through(self._pausing.try_to_hibernate(sandbox, frozen_for))
 
     async def _guard_disk(self) -> None:
-        await self._guard.check(self._capacity.free_disk_mb(), list(self._fleet.sandboxes.values()))
+        await self._guard.check(self._capacity.free_disk_mb(), self._running())
 
     async def _sample(self) -> None:
-        sandboxes = list(self._fleet.sandboxes.values())
-        for sandbox, time, usage in await asyncio.to_thread(_measure, sandboxes):
+        for sandbox, time, usage in await asyncio.to_thread(_measure, self._running()):
             sandbox.metrics.add(time, usage, sandbox.record.size)
 
     async def _remove_strays(self) -> None:
+        strays = self._machines.strays
+
         async def remove(machine: Machine) -> None:
             try:
                 await machine.destroy()
-                self._strays.remove(machine)
+                strays.remove(machine)
             except OSError as error:
                 log.error("%s is not yet removed: %r", machine.name, error)
 
-        await asyncio.gather(*map(remove, self._strays))
+        await asyncio.gather(*map(remove, strays))
 
     async def _tidy(self) -> None:
         for sandbox in self._fleet.sandboxes.values():
             if sandbox.end_reason:
                 self._fleet.end(sandbox, sandbox.end_reason)
         await self._remove_strays()
+        self._machines.parts.keep_only(self._fleet.systems())
         await self._store.run(rows.delete_ended, now() - _ENDED_KEPT)
         if (ends := self._fleet.ended_count) != self._ends_erased:
             await asyncio.to_thread(self._store.checkpoint)  # its log still holds their variables

@@ -24,9 +24,8 @@ async def resize(sandbox: Sandbox, size: Size, store: Store, capacity: Capacity)
     capacity.check_size(size)
 
     async def set_row(to: Size) -> None:
-        promised = sandbox.record.size
         sandbox.record = await store.run(states.set_size, sandbox.record, to)
-        capacity.promise(to.memory_mb - promised.memory_mb)
+        capacity.hold(sandbox.id, to)
 
     async with AsyncExitStack() as undo:
         if size.memory_mb < before.memory_mb:

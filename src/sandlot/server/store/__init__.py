@@ -90,6 +90,20 @@ class Store:
             self._thread, lambda: self._transact(query, *args, **kwargs)
         )
 
+    async def run_durably(
+        self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """As `run`. This commit and all before it then survive the host's death."""
+
+        def transact() -> T:
+            _raw(self._connection).execute("PRAGMA synchronous = FULL")
+            try:
+                return self._transact(query, *args, **kwargs)
+            finally:
+                _raw(self._connection).execute("PRAGMA synchronous = NORMAL")
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, transact)
+
     def checkpoint(self) -> None:
         """Blocks until every commit is on disk and the write-ahead log holds no deleted row."""
         try:

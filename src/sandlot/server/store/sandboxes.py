@@ -1,15 +1,32 @@
 """Sandboxes' rows. Only `sandboxes.states` may call the functions that set a state."""
 
 from collections import defaultdict
+from dataclasses import asdict
 from typing import Any
 
 import sqlalchemy as sa
 
-from sandlot.server.model import SandboxQuery, SandboxRecord, Size, State
+from sandlot.server.model import (
+    Alias,
+    Lifecycle,
+    Mount,
+    Rest,
+    SandboxQuery,
+    SandboxRecord,
+    Size,
+    State,
+    System,
+)
 from sandlot.server.store import builds as build_rows
 from sandlot.server.store.schema import builds, sandbox_metadata, sandboxes, templates
 
 _c = sandboxes.c
+_TIMEOUT_IF_UNRECORDED = 300
+
+
+def system_columns(system: System) -> dict[str, object]:
+    plain = {"agent": system.agent, "trust": system.trust, "disk_mb": system.disk_mb}
+    return {"build_id": system.build.id, **plain}
 
 
 def insert(connection: sa.Connection, record: SandboxRecord) -> None:
@@ -19,11 +36,9 @@ def insert(connection: sa.Connection, record: SandboxRecord) -> None:
         "node": record.node,
         "generation": record.generation,
         "state": record.state,
-        "build_id": record.build.id,
-        "agent": record.agent,
+        **system_columns(record.system),
         "cpus": record.size.cpus,
         "memory_mb": record.size.memory_mb,
-        "disk_mb": record.disk_mb,
         "started_at": record.started_at,
         "end_at": record.end_at,
         "env": record.env,
@@ -31,7 +46,11 @@ def insert(connection: sa.Connection, record: SandboxRecord) -> None:
         "idempotency_key": record.idempotency_key,
         "request_digest": record.request_digest,
         "network": record.sealed_network,
-        "trust": record.trust,
+        "timeout": record.timeout,
+        "lifecycle": asdict(record.lifecycle),
+        "mounts": [*map(asdict, record.mounts)],
+        "alias_id": record.alias and record.alias.id,
+        "alias_name": record.alias and record.alias.name,
     }
     connection.execute(sandboxes.insert(), row)
     if pairs := record.metadata.items():
@@ -77,7 +96,9 @@ def search(connection: sa.Connection, query: SandboxQuery) -> list[SandboxRecord
         )
     if query.template is not None:
         named = sa.or_(templates.c.id == query.template, templates.c.name == query.template)
-        select = select.where(_c.build_id.in_(sa.select(builds.c.id).join(templates).where(named)))
+        built = _c.build_id.in_(sa.select(builds.c.id).join(templates).where(named))
+        aliased = sa.or_(_c.alias_id == query.template, _c.alias_name == query.template)
+        select = select.where(sa.or_(aliased, sa.and_(built, _c.alias_id.is_(None))))
     if query.started_after is not None:
         select = select.where(_c.started_at >= query.started_after)
     order = _c.started_at, _c.id
@@ -104,10 +125,8 @@ def _load(connection: sa.Connection, select: sa.Select[*tuple[Any, ...]]) -> lis
             node=row.node,
             generation=row.generation,
             state=State(row.state),
-            build=builds_by_id[row.build_id],
-            agent=row.agent,
+            system=System(builds_by_id[row.build_id], row.agent, row.trust, row.disk_mb),
             size=Size(row.cpus, row.memory_mb),
-            disk_mb=row.disk_mb,
             started_at=row.started_at,
             end_at=row.end_at,
             env=row.env,
@@ -117,7 +136,11 @@ def _load(connection: sa.Connection, select: sa.Select[*tuple[Any, ...]]) -> lis
             request_digest=row.request_digest,
             end_reason=row.end_reason,
             sealed_network=row.network,
-            trust=row.trust,
+            timeout=row.timeout or _TIMEOUT_IF_UNRECORDED,
+            lifecycle=Lifecycle(**row.lifecycle or {}),
+            rest=Rest(row.rest) if row.rest else None,
+            mounts=tuple(Mount(**each) for each in row.mounts or ()),
+            alias=Alias(row.alias_id, row.alias_name) if row.alias_id else None,
         )
         for row in rows
     ]

@@ -15,6 +15,9 @@ class Templates:
                 for reference in (name, f"{name}:default", f"{name}:{build.id}"):
                     self._by_reference[reference] = build
 
+    def has(self, reference: str) -> bool:
+        return reference.lower() in self._by_reference
+
     def resolve(self, reference: str) -> Build:
         if build := self._by_reference.get(reference.lower()):
             return build

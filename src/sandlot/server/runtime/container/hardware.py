@@ -6,7 +6,7 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,7 @@ from sandlot.server.runtime.descriptors import closing, read
 
 MOUNTS = ("sys", "proc/cpuinfo", "proc/meminfo", "proc/stat")
 _CPU = "sys/devices/system/cpu"
+_REWRITTEN = (f"{_CPU}/online", *MOUNTS[1:])
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
@@ -40,14 +41,22 @@ class CpuSpread:
         self._users.subtract(cpu for cpu in cpus if cpu in self._users)
 
 
-def lay_out(bundle: Path, cgroup_views: Collection[str]) -> None:
-    """Makes the files that MOUNTS names. The `show_` functions fill them in."""
+def lay_out(bundle: Path, cgroup_views: Collection[str], texts: Mapping[str, str]) -> None:
+    """Makes the files that MOUNTS names, empty or as once `shown`, for the `show_` functions."""
     for folder in ("proc", _CPU, *(f"sys/fs/cgroup/{view}" for view in cgroup_views)):
         (bundle / folder).mkdir(parents=True)
     for name in ("possible", "present", "kernel_max"):
         (bundle / _CPU / name).write_text(read(f"/{_CPU}/{name}"))
-    for path in (f"{_CPU}/online", *MOUNTS[1:]):
-        (bundle / path).touch(0o644)
+    for path in _REWRITTEN:
+        (bundle / path).write_text(texts.get(path, ""))
+
+
+def shown(root: int) -> dict[str, str]:
+    texts = {}
+    for path in _REWRITTEN:
+        with _open(root, path, os.O_RDONLY | os.O_NONBLOCK) as fd:
+            texts[path] = os.read(fd, os.fstat(fd).st_size).decode()
+    return texts
 
 
 def show_cpus(root: int, cpus: Collection[int]) -> None:

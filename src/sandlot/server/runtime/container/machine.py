@@ -2,10 +2,8 @@
 
 import asyncio
 import errno
-import json
 import os
 import select
-import shutil
 import signal
 import socket
 import threading
@@ -14,21 +12,20 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import dataclass
 from pathlib import Path
 
+from sandlot.server import netlink
 from sandlot.server.errors import WrongState
 from sandlot.server.model import MIB, FileChange, Size
 from sandlot.server.network import GUEST_ADDRESS, Screen, Uplink
 from sandlot.server.runtime import Usage, linux
 from sandlot.server.runtime.cgroups import Cgroup, cgroup_at, remove_if_empty
-from sandlot.server.runtime.container import hardware, sizing
+from sandlot.server.runtime.container import hardware, mounts, oci, sizing
+from sandlot.server.runtime.container.home import Home
 from sandlot.server.runtime.container.surveyor import Surveyor
 from sandlot.server.runtime.container.uplink import ContainerUplink
-from sandlot.server.runtime.descriptors import closing, readable
+from sandlot.server.runtime.descriptors import closing, readable, write
 from sandlot.server.runtime.oom import OomWitness
 
 _AGENT_SOCKET = "\0sandlot-agent"
-_RECORD = "machine.json"
-_RULES = "rules.nft"
-_RESIZING = "resizing"  # a file that exists while the limits may disagree with each other
 _EXIT_SECONDS = 60
 
 
@@ -44,30 +41,35 @@ class Host:
 
 
 class Container:
-    """Everything about it on disk is in one folder, which is made first and removed last."""
+    """It keeps its folder from run to run. Each run has a name and a cgroup of its own."""
 
-    def __init__(self, host: Host, folder: Path, cgroup: Cgroup | None) -> None:
-        self.folder = folder
-        self.disk = folder / "disk.ext4"
-        self.pid_file = folder / "pid"
+    def __init__(self, host: Host, home: Home) -> None:
+        self.home = home
         self.pid = 0
         self.pidfd = -1
+        self.hibernated = False
+        self.outlived_host = False
         self._host = host
-        self._cgroup = cgroup
+        self._cgroup: Cgroup | None = None
         self._cpus: list[int] = []
         self._size: Size | None = None  # known only when every limit agrees with it
         self._usage: Usage | None = None
         self._showing = threading.Lock()  # held from reading the size to showing it to the guest
+        self._steady = False  # while set, what the guest is shown must not change
         self._surveying = asyncio.Lock()  # so that one guest takes only one of the threads
         self._uplink: ContainerUplink | None = None
         self._oom = OomWitness()
         self._oom_kills_survived = 0
-        self._rebooted = False
         self._exit: asyncio.Task[None] | None = None
+        self._sweep: asyncio.Task[None] | None = None
 
     @property
     def name(self) -> str:
-        return self.folder.name
+        return self.home.name
+
+    @property
+    def has_disk(self) -> bool:
+        return self.home.disk.exists()
 
     @property
     def cgroup(self) -> Cgroup:
@@ -75,38 +77,52 @@ class Container:
             raise ProcessLookupError(errno.ESRCH, "the container is not running")
         return self._cgroup
 
-    def record(self) -> None:
-        """Comes before any other effect, so that a later server can find them all."""
-        self.folder.mkdir(mode=0o700)
-        record = {"boot": self._host.boot_id, "folder": _identity(self.folder)}
-        (self.folder / _RECORD).write_text(json.dumps(record | {"cgroup": self.cgroup.folders}))
+    def begin_run(self, cgroup: Cgroup) -> None:
+        self.home.record(self._host.boot_id, cgroup.folders)
+        self._cgroup, self._oom, self._oom_kills_survived = cgroup, OomWitness(), 0
+        self.outlived_host = False
 
     @classmethod
-    def recover(cls, host: Host, folder: Path) -> "Container":
-        container = cls(host, folder, None)
-        try:
-            record = json.loads((folder / _RECORD).read_text())
-        except (OSError, ValueError):
-            return container  # nothing else had been made yet, or all else is gone
-        container._rebooted = record["boot"] != host.boot_id
-        # A copy of the data folder must not lay claim to the original's processes.
-        if not container._rebooted and record["folder"] == _identity(folder):
-            container._cgroup = cgroup_at(record["cgroup"])
+    async def recover(cls, host: Host, home: Home) -> "Container":
+        container = cls(host, home)
+        if folders := home.recorded_cgroup(host.boot_id):
+            container._cgroup = cgroup_at(folders)
             with suppress(OSError, ValueError):
                 container.find_process()
                 container._cpus = sorted(os.sched_getaffinity(container.pid))
                 host.cpus.adopt(container._cpus)
-                if not (folder / _RESIZING).exists():
+                if not home.resizing.exists():
                     memory_mb = container.cgroup.memory_limit() // MIB
                     container._size = Size(len(container._cpus), memory_mb)
+        container.outlived_host = folders is None
+        await container.swept()
+        await container.end_waking(may_have_run=folders is None or home.pid_file.exists())
         return container
 
-    def find_process(self) -> None:
-        pid = int(self.pid_file.read_text())
+    async def end_waking(self, may_have_run: bool) -> None:
+        await asyncio.to_thread(self.home.end_waking, may_have_run)
+        self.hibernated = self.home.memory.exists()
+        self._sweep = asyncio.create_task(asyncio.to_thread(self.home.sweep))
+
+    async def swept(self) -> None:
+        with suppress(OSError):
+            await (self._sweep or asyncio.to_thread(self.home.sweep))
+        self._sweep = None
+
+    def find_process(self, pid: int | None = None) -> None:
+        pid = pid or int(self.home.pid_file.read_text())
         with closing(os.pidfd_open(pid)) as pidfd:
             if pid not in self.cgroup.pids():
                 raise ProcessLookupError(errno.ESRCH, "the agent has exited")
             self.pid, self.pidfd = pid, os.dup(pidfd)
+
+    def enter_restored(self, pid: int) -> None:
+        """Its net namespace is new, and its sockets are about to be bound again."""
+        self.find_process(pid)
+        with self._in_its_network():
+            netlink.route_all_by_loopback(GUEST_ADDRESS)
+            for name, value in oci.SYSCTLS.items():
+                write(f"/proc/sys/{name.replace('.', '/')}", value)
 
     @property
     def alive(self) -> bool:
@@ -128,11 +144,11 @@ class Container:
     async def uplink(self, screen: Screen) -> Uplink:
         if self._uplink and self._uplink.has(screen):
             return self._uplink
-        return await asyncio.to_thread(self._screen_uplink, screen)
+        return await asyncio.to_thread(self.screen_uplink, screen)
 
-    def _screen_uplink(self, screen: Screen) -> Uplink:
+    def screen_uplink(self, screen: Screen) -> Uplink:
         with self._in_its_network():
-            self._uplink = self._uplink or ContainerUplink(self.folder / _RULES)
+            self._uplink = self._uplink or ContainerUplink(self.home.rules)
             self._uplink.apply(screen)
         return self._uplink
 
@@ -186,7 +202,7 @@ class Container:
         """Memory comes first, since only it can be refused."""
         before, self._size = self._size, None
         with self._root() as root:
-            (self.folder / _RESIZING).touch()
+            self.home.resizing.touch()
             try:
                 sizing.set_memory(self.cgroup, root, size.memory_mb)
             except WrongState:
@@ -205,20 +221,24 @@ class Container:
         self._settle(size)
 
     def _settle(self, size: Size) -> None:
-        (self.folder / _RESIZING).unlink()
+        self.home.resizing.unlink()
         self._size = size
 
     def place(self, size: Size) -> None:
         self._host.cpus.give_back(self._cpus)
         self._cpus = self._host.cpus.take(size.cpus)
 
-    def apply_first_size(self, size: Size) -> None:
-        """Only the agent runs as yet. Commands inherit its CPUs."""
-        self.cgroup.limit_memory(size.memory_mb * MIB)
+    def apply_first_size(self, size: Size, restored: bool) -> None:
+        """None of the guest's own code is running yet. Commands inherit the agent's CPUs."""
         self.cgroup.limit_cpu(size.cpus)
         with self._root() as root:
-            os.sched_setaffinity(self.pid, self._cpus)
-            hardware.limit_shm(root, size.memory_mb)
+            if restored:
+                sizing.set_memory(self.cgroup, root, size.memory_mb)
+                sizing.pin_threads(self.cgroup, self._cpus)
+            else:
+                self.cgroup.limit_memory(size.memory_mb * MIB)
+                os.sched_setaffinity(self.pid, self._cpus)
+                hardware.limit_shm(root, size.memory_mb)
             hardware.show_cpus(root, self._cpus)
             hardware.show_memory(root, size.memory_mb * MIB, 0, 0)
             hardware.show_cpu_time(root, self._cpus, 0)
@@ -229,6 +249,31 @@ class Container:
 
     async def thaw(self) -> None:
         await asyncio.to_thread(self.cgroup.set_frozen, False)
+
+    def flush(self) -> None:
+        self.cgroup.wait_until_frozen()
+        with self._root() as root:
+            mounts.sync(self.pid, root)
+
+    async def sync(self) -> None:
+        def sync() -> None:
+            self.flush()
+            self.home.make_durable()
+
+        await asyncio.to_thread(sync)
+
+    def unwritten_bytes(self) -> int:
+        return self.cgroup.unwritten()
+
+    @contextmanager
+    def steady_hardware(self) -> Iterator[dict[str, str]]:
+        """A file that `top` has open must be restored at the size at which it was saved."""
+        with self._showing, self._root() as root:
+            shown, self._steady = hardware.shown(root), True
+        try:
+            yield shown
+        finally:
+            self._steady = False
 
     def usage(self) -> Usage:
         """Also brings the guest's /proc/meminfo and /proc/stat up to date."""
@@ -245,8 +290,9 @@ class Container:
             with self._root() as root:
                 self._oom_kills_survived = oom_kills
                 disk = os.fstatvfs(root)
-                hardware.show_memory(root, self.cgroup.memory_limit(), used, cache)
-                hardware.show_cpu_time(root, cpus, cpu_ns)
+                if not self._steady:
+                    hardware.show_memory(root, self.cgroup.memory_limit(), used, cache)
+                    hardware.show_cpu_time(root, cpus, cpu_ns)
             disk_used = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
             self._usage = Usage(cpu_ns, used, cache, disk_used, disk.f_blocks * disk.f_frsize)
         return self._usage
@@ -256,7 +302,7 @@ class Container:
 
         def survey() -> list[FileChange]:
             with self._root() as root:
-                return surveyor.changes(root, self.disk, layers, path)
+                return surveyor.changes(root, self.home.disk, layers, path)
 
         async with self._surveying:
             return await asyncio.get_running_loop().run_in_executor(surveyor.threads, survey)
@@ -268,7 +314,7 @@ class Container:
         return self._oom.own_limit
 
     def host_disk_bytes(self) -> int:
-        return self.disk.stat().st_blocks * 512
+        return self.home.disk.stat().st_blocks * 512
 
     async def _exited(self) -> None:
         if self.pidfd >= 0:
@@ -277,8 +323,6 @@ class Container:
 
     async def wait(self) -> str:
         await self._exited()
-        if self._rebooted:
-            return "the host restarted"
         with suppress(OSError):
             if self._oom.look(self.cgroup) > self._oom_kills_survived:
                 if self._oom.own_limit:
@@ -286,33 +330,45 @@ class Container:
                 return "the host ran out of memory and killed it"
         return "it was killed on the host, from outside Sandlot, or else its agent crashed"
 
-    async def destroy(self) -> None:
+    async def stop(self) -> None:
         if self._uplink:
             self._uplink.close()  # its sockets would keep the net namespace alive
-        if self.pidfd >= 0:
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
-        with suppress(OSError):
-            await self.thaw()  # on cgroup v1 a frozen process cannot die
-        # PID 1 exits last, and only once the disk is unmounted.
-        await asyncio.wait_for(self._exited(), _EXIT_SECONDS)
-        await asyncio.to_thread(self._remove)
+            self._uplink = None
+        if self._cgroup:
+            await asyncio.to_thread(self._kill, self._cgroup)
+            # PID 1 exits last, and only once the disk is unmounted.
+            await asyncio.wait_for(self._exited(), _EXIT_SECONDS)
+            await asyncio.to_thread(self._remove_cgroup, self._cgroup)
         self._host.cpus.give_back(self._cpus)
-        self._cpus = []
+        self._cpus, self._cgroup, self._exit, self._size, self._usage = [], None, None, None, None
         if self.pidfd >= 0:
             pidfd, self.pidfd = self.pidfd, -1
             os.close(pidfd)
 
-    def _remove(self) -> None:
+    def _kill(self, cgroup: Cgroup) -> None:
+        with suppress(OSError):
+            if self.hibernated:  # or the thaw would let them change the disk under their memory
+                cgroup.kill()
+        if self.pidfd >= 0:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+        with suppress(OSError):
+            cgroup.set_frozen(False)  # on cgroup v1 a frozen process cannot die
+
+    def _remove_cgroup(self, cgroup: Cgroup) -> None:
         """What `runc delete` does, in a tenth of the time, and for half-made containers too."""
-        if self._cgroup:
-            self._cgroup.remove()
-            parents = {str(Path(folder).parent) for folder in self._cgroup.folders.values()}
-            remove_if_empty(parents - self._host.cgroup_parents)  # an earlier server's
-        with suppress(FileNotFoundError):
-            shutil.rmtree(self.folder)
+        cgroup.remove()
+        parents = {str(Path(folder).parent) for folder in cgroup.folders.values()}
+        remove_if_empty(parents - self._host.cgroup_parents)  # an earlier server's
 
+    async def forget_memory(self) -> None:
+        await self.stop()
+        await self.swept()
+        await asyncio.to_thread(self.home.forget_memory)
+        self.hibernated = False
 
-def _identity(folder: Path) -> list[int]:
-    status = folder.stat()
-    return [status.st_dev, status.st_ino]
+    async def destroy(self) -> None:
+        await self.stop()
+        if self._sweep:
+            await self.swept()
+        await asyncio.to_thread(self.home.remove)

@@ -6,10 +6,11 @@ from typing import Any
 
 from sandlot.server.runtime import MachineSpec
 from sandlot.server.runtime.cgroups import Cgroup
-from sandlot.server.runtime.container import hardware, seccomp
+from sandlot.server.runtime.container import criu, hardware, seccomp, stage
 from sandlot.server.runtime.disks import FIRST_HOST_ID, ID_COUNT
 
 HOSTNAME = "e2b.local"
+SYSCTLS = {"net.ipv4.ip_unprivileged_port_start": "0"}
 _AGENT = "/dev/sandlot-agent"  # on a tmpfs, so that no mount point lands on the sandbox's disk
 _MAX_OPEN_FILES = 65536
 # What guests use of these is also counted against the host's root.
@@ -29,6 +30,7 @@ _CAPABILITIES = [
     "CAP_SETPCAP",
     "CAP_SETUID",
     "CAP_SYS_CHROOT",
+    "CAP_WAKE_ALARM",  # for the agent alone, which main.c explains; it allows nothing in here
 ]
 _NAMESPACES = ("user", "pid", "mount", "network", "ipc", "uts", "cgroup")
 # These describe the host or other sandboxes, and any user can read them. Files that only the
@@ -45,7 +47,7 @@ def _bind(source: Path | str, target: str, *options: str) -> dict[str, Any]:
 
 
 def configuration(
-    spec: MachineSpec, bundle: Path, agent: Path, cgroup: Cgroup, cgroups_path: str
+    spec: MachineSpec, agent: Path, cgroup: Cgroup, cgroups_path: str
 ) -> dict[str, Any]:
     """Limits other than rlimits are left out: they are set before any of the guest's code runs."""
     ids = [{"containerID": 0, "hostID": FIRST_HOST_ID, "size": ID_COUNT}]
@@ -53,7 +55,8 @@ def configuration(
     rlimits = {"NOFILE": open_files, "NPROC": spec.max_processes, "CORE": 0, **_SHARED_WITH_HOST}
     return {
         "ociVersion": "1.0.2",
-        "root": {"path": str(bundle / "rootfs")},
+        "root": {"path": str(stage.ROOTFS)},
+        "annotations": {"org.criu.config": str(criu.CONFIG)},
         "hostname": HOSTNAME,
         "process": {
             "args": [_AGENT],
@@ -76,10 +79,14 @@ def configuration(
             _bind(agent, _AGENT, "ro"),
             # Not read-only, since the server rewrites them. The guest cannot: it has no id for
             # their owner.
-            *(_bind(bundle / path, f"/{path}", "noexec") for path in hardware.MOUNTS),
+            *(_bind(stage.BUNDLE / path, f"/{path}", "noexec") for path in hardware.MOUNTS),
             *(
                 _bind(folder, str(Path("/sys/fs/cgroup", view)), "ro", "noexec")
                 for view, folder in cgroup.views().items()
+            ),
+            *(
+                _bind(stage.volume(number), volume.path, "ro" if volume.read_only else "rw")
+                for number, volume in enumerate(spec.volumes)
             ),
         ],
         "linux": {
@@ -88,7 +95,7 @@ def configuration(
             "gidMappings": ids,
             "cgroupsPath": cgroups_path,
             "resources": {"devices": [{"allow": False, "access": "rwm"}]},
-            "sysctl": {"net.ipv4.ip_unprivileged_port_start": "0"},
+            "sysctl": SYSCTLS,
             "maskedPaths": [f"/proc/{name}" for name in _MASKED],
             "readonlyPaths": ["/proc/sys"],
             "seccomp": seccomp.PROFILE,

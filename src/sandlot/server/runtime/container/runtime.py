@@ -1,43 +1,47 @@
-"""Starting containers, and finding those that an earlier server left."""
+"""Starting, saving and waking containers, and finding those that an earlier server left."""
 
 import asyncio
 import hashlib
 import json
 import os
-import select
-import signal
-import subprocess
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 from sandlot._local import SetupError
-from sandlot.server.errors import Unavailable
+from sandlot.server import programs
+from sandlot.server.errors import RestoreFailed, Unavailable, WrongState
 from sandlot.server.folder import DataFolder
 from sandlot.server.runtime import Machine, MachineSpec
 from sandlot.server.runtime.cgroups import CgroupParent, remove_if_empty
-from sandlot.server.runtime.container import hardware, oci, quotas, stage
+from sandlot.server.runtime.container import criu, hardware, mounts, oci, quotas, runc, stage
+from sandlot.server.runtime.container.home import DISK, MEMORY, Home
 from sandlot.server.runtime.container.machine import Container, Host
 from sandlot.server.runtime.container.surveyor import Surveyor
-from sandlot.server.runtime.descriptors import closing, read
-from sandlot.server.runtime.disks import Disks
+from sandlot.server.runtime.descriptors import read
+from sandlot.server.runtime.disks import Disks, copy_live, copy_sparse
 
-_RUNC_SECONDS = 120
 # RLIMIT_NPROC holds each guest user to max_processes. The cgroup allows this many more, so that
 # root can still run a command after another user's fork bomb.
 _SPARE_PROCESSES = 32
+_SHOWN = "hardware.json"  # beside CRIU's images
 
 
 class ContainerRuntime:
-    def __init__(self, folder: DataFolder, cgroup_parent: str | None) -> None:
+    def __init__(
+        self, folder: DataFolder, cgroup_parent: str | None, criu_program: Path | None
+    ) -> None:
         server = hashlib.sha256(bytes(folder.root)).hexdigest()[:8]
         self._folder = folder.sandboxes
+        self._criu = criu_program
         self._disks = Disks(folder)
         self._cgroups = CgroupParent(f"sandlot-{server}", cgroup_parent)
         self._parent_limited = False
         cpus = hardware.CpuSpread()
         # runc spends part of its time waiting on the kernel, so more run than there are CPUs.
         self._starters = ThreadPoolExecutor(2 * len(cpus), thread_name_prefix="start")
+        # Saving and restoring can take minutes, which no ordinary start should wait for.
+        self._movers = ThreadPoolExecutor(max(4, len(cpus)), thread_name_prefix="move")
         try:
             self._stage = self._starters.submit(stage.Stage).result()
         except OSError as error:
@@ -55,6 +59,7 @@ class ContainerRuntime:
     def close(self) -> None:
         """Running containers are left as they are."""
         self._starters.shutdown()
+        self._movers.shutdown()
         self._host.surveyor.threads.shutdown()
         self._stage.close()
         os.close(self._host.net_namespace)
@@ -64,77 +69,137 @@ class ContainerRuntime:
     def cpus(self) -> int:
         return len(self._host.cpus)
 
-    async def start(self, spec: MachineSpec) -> Machine:
-        container = Container(self._host, self._folder / spec.name, self._cgroups.child(spec.name))
+    def memory_saver(self) -> str:
+        files = programs.find_criu(self._criu), Path(programs.find("runc"))
+        return " ".join([os.uname().release, *(f"{x}@{x.stat().st_mtime_ns}" for x in files)])
+
+    async def start(self, spec: MachineSpec, saved: Path | None = None) -> Machine:
+        container = Container(self._host, Home(self._folder / spec.name))
+
+        def launch() -> None:
+            container.begin_run(self._cgroups.child(spec.name))
+            if saved:
+                copy_sparse(saved / DISK, container.home.disk)
+            else:
+                self._disks.create(container.home.disk, spec.disk_mb)
+            has_memory = saved and (saved / MEMORY).exists()
+            self._launch(container, spec, saved / MEMORY if saved and has_memory else None)
+
         container.place(spec.size)
         try:
-            loop = asyncio.get_running_loop()
-            await loop.run_in_executor(self._starters, self._launch, container, spec)
-        except Exception as error:
+            await _run(self._movers if saved else self._starters, launch, "start a sandbox")
+        except Exception:
             await container.destroy()
-            if isinstance(error, OSError | SetupError):
-                raise Unavailable(f"the host could not start a sandbox: {error}") from error
             raise
         return container
 
-    def _launch(self, container: Container, spec: MachineSpec) -> None:
-        cgroup = container.cgroup
-        container.record()
-        self._disks.create(container.disk, spec.disk_mb)
-        with self._stage.bundle(spec.layers, spec.agent, container.disk) as agent:
-            hardware.lay_out(stage.BUNDLE, cgroup.views())
+    async def wake(self, machine: Machine, spec: MachineSpec) -> None:
+        container = _ours(machine)
+        restoring = container.hibernated
+
+        def launch() -> None:
+            home = container.home = container.home.for_next_run(spec.name)
+            container.begin_run(self._cgroups.child(spec.name))
+            if restoring:
+                home.begin_waking()
+            self._launch(container, spec, home.waking if restoring else None)
+
+        await container.stop()
+        container.place(spec.size)
+        try:
+            await _run(self._movers, launch, "start the sandbox again")
+        except Exception:
+            await container.stop()
+            await container.end_waking(may_have_run=container.home.pid_file.exists())
+            raise
+        await container.end_waking(may_have_run=True)
+
+    def _launch(self, container: Container, spec: MachineSpec, memory: Path | None) -> None:
+        cgroup, home = container.cgroup, container.home
+
+        def confine() -> None:
+            if not self._parent_limited:  # runc has made the parent by now
+                self._cgroups.keep_room_for_host()
+                self._parent_limited = True
+            cgroup.limit_processes(spec.max_processes + _SPARE_PROCESSES)
+            container.apply_first_size(spec.size, restored=memory is not None)
+            quotas.apply(container.pid, container.pidfd)
+            container.screen_uplink(spec.screen)
+
+        with self._stage.bundle(spec, home.disk) as agent:
+            shown = json.loads((memory / _SHOWN).read_text()) if memory else {}
+            hardware.lay_out(stage.BUNDLE, cgroup.views(), shown)
+            for volume in spec.volumes:
+                mounts.make_point(stage.ROOTFS, volume.path)
             path = f"{self._cgroups.oci_path}/{spec.name}"
-            configuration = oci.configuration(spec, stage.BUNDLE, agent, cgroup, path)
+            configuration = oci.configuration(spec, agent, cgroup, path)
             (stage.BUNDLE / "config.json").write_text(json.dumps(configuration))
-            _run_runc(container)
+            if memory:
+                for view in cgroup.views().values():  # runc looks for them before it makes them
+                    Path(view).mkdir(parents=True, exist_ok=True)
+                try:
+                    program = programs.find_criu(self._criu)
+                    criu.restore(program, home, memory, container.enter_restored, confine)
+                except (OSError, SetupError) as error:
+                    raise RestoreFailed(str(error)) from error
+                return
+            # Each new keyring would count against a quota of 200 that all guests share.
+            runc.call(home, "run", "--no-new-keyring", *runc.start_options(home))
         container.find_process()
-        if not self._parent_limited:  # runc has made the parent by now
-            self._cgroups.keep_room_for_host()
-            self._parent_limited = True
-        cgroup.limit_processes(spec.max_processes + _SPARE_PROCESSES)
-        container.apply_first_size(spec.size)
-        quotas.apply(container.pid, container.pidfd)
+        confine()
+
+    def _dump(self, container: Container, images: Path) -> None:
+        container.cgroup.wait_until_frozen()
+        if volume := mounts.volume_in_use(container.pid, container.cgroup.pids()):
+            raise WrongState(
+                f"a process has a file or folder in {volume} open, and could not be restored if "
+                "that volume changed"
+            )
+        program = programs.find_criu(self._criu)
+        with container.steady_hardware() as shown, self._stage.empty_bundle():
+            criu.dump(program, container.home, images)
+            (images / _SHOWN).write_text(json.dumps(shown))
+
+    async def save(self, machine: Machine, target: Path, memory: bool) -> None:
+        container = _ours(machine)
+
+        def save() -> None:
+            if memory:
+                self._dump(container, target / MEMORY)
+            container.flush()
+            copy_live(container.home.disk, target / DISK)
+
+        await asyncio.get_running_loop().run_in_executor(self._movers, save)
+
+    async def hibernate(self, machine: Machine) -> None:
+        container = _ours(machine)
+
+        def save() -> None:
+            try:
+                self._dump(container, container.home.draft)
+                container.flush()
+                container.home.make_durable()
+                container.home.keep_draft()
+            finally:
+                container.home.sweep()
+
+        await container.swept()
+        await asyncio.get_running_loop().run_in_executor(self._movers, save)
+        container.hibernated = True
+        await container.stop()
 
     async def recover(self) -> list[Machine]:
-        await asyncio.to_thread(self._outwait_runc)
-        return [Container.recover(self._host, folder) for folder in self._folder.iterdir()]
-
-    def _outwait_runc(self) -> None:
-        """A runc that outlived its server would go on making things after the sweep."""
-        ours = bytes(stage.RUNC) + b"\0--root\0" + bytes(self._folder) + b"/"
-        for command_line in Path("/proc").glob("[0-9]*/cmdline"):
-            with suppress(OSError), closing(os.pidfd_open(int(command_line.parts[2]))) as pidfd:
-                if command_line.read_bytes().startswith(ours) and not _exits(pidfd, 10):
-                    signal.pidfd_send_signal(pidfd, signal.SIGKILL)
-                    _exits(pidfd, 10)
+        await asyncio.to_thread(runc.outwait, self._folder)
+        return [await Container.recover(self._host, Home(x)) for x in self._folder.iterdir()]
 
 
-def _exits(pidfd: int, seconds: float) -> bool:
-    poll = select.poll()
-    poll.register(pidfd, select.POLLIN)
-    return bool(poll.poll(seconds * 1000))
+def _ours(machine: Machine) -> Container:
+    assert isinstance(machine, Container)
+    return machine
 
 
-def _run_runc(container: Container) -> None:
-    log = stage.BUNDLE / "runc.log"
-    command: list[str | Path] = [
-        *(stage.RUNC, "--root", container.folder / "runc", "--log", log, "--log-format", "json"),
-        # Each new keyring would count against a quota of 200 that all guests share.
-        *("run", "--detach", "--no-new-keyring", "--bundle", stage.BUNDLE),
-        *("--pid-file", container.pid_file, container.name),
-    ]
-    # The agent inherits these descriptors. The environment is empty so that runc does not act on
-    # the NOTIFY_SOCKET or LISTEN_FDS that systemd gave the server.
-    null = subprocess.DEVNULL
-    with (
-        subprocess.Popen(
-            command, stdin=null, stdout=null, stderr=null, env={}, start_new_session=True
-        ) as runc,
-        closing(os.pidfd_open(runc.pid)) as pidfd,
-    ):
-        if not _exits(pidfd, _RUNC_SECONDS):  # Popen.wait with a timeout polls, which adds delay
-            runc.kill()
-    if runc.returncode != 0:
-        lines = log.read_text(errors="replace").splitlines() if log.exists() else []
-        reason = json.loads(lines[-1])["msg"] if lines else f"status {runc.returncode}"
-        raise OSError(f"runc failed: {reason}")
+async def _run(threads: ThreadPoolExecutor, work: Callable[[], None], purpose: str) -> None:
+    try:
+        await asyncio.get_running_loop().run_in_executor(threads, work)
+    except (OSError, SetupError) as error:
+        raise Unavailable(f"the host could not {purpose}: {error}") from error

@@ -9,18 +9,19 @@ import os
 import shutil
 import subprocess
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from sandlot.server import programs
-from sandlot.server.runtime import linux, loop
+from sandlot.server.runtime import MachineSpec, linux, loop, volumes
 from sandlot.server.runtime.descriptors import closing, opened, write
 from sandlot.server.runtime.disks import FIRST_HOST_ID, ID_COUNT
 
 # An empty folder on the host. Unlike the data folder, the guest's root may always pass through it.
 _STAGE = Path("/run/sandlot/stage")
 BUNDLE = _STAGE / "bundle"
+ROOTFS = BUNDLE / "rootfs"
 RUNC = _STAGE / "runc"
 
 
@@ -37,6 +38,10 @@ class Stage:
             with self._inside(self._host):
                 linux.unshare(linux.CLONE_NEWNS)
                 linux.mount(None, Path("/"), None, linux.MS_REC | linux.MS_SLAVE)
+                # CRIU keeps what it has learnt of the kernel in /run, but only on a tmpfs.
+                if not Path("/run").is_mount():
+                    linux.mount("tmpfs", Path("/run"), "tmpfs", options="mode=755")
+                    _STAGE.mkdir(parents=True)
                 linux.mount("tmpfs", _STAGE, "tmpfs", options="mode=755")
                 BUNDLE.mkdir()
                 # Given a read-only binary, runc does not make itself one at every start.
@@ -58,18 +63,23 @@ class Stage:
             linux.setns(self._host, linux.CLONE_NEWNS)
 
     @contextmanager
-    def bundle(self, layers: Sequence[Path], agent: Path, disk: Path) -> Iterator[Path]:
-        """Within the block this thread sees BUNDLE, with `rootfs` mounted. Yields the agent."""
+    def empty_bundle(self) -> Iterator[None]:
+        """Within the block this thread sees a BUNDLE of its own."""
+        with self._inside(self._stage):
+            _own_bundle()
+            yield
+
+    @contextmanager
+    def bundle(self, spec: MachineSpec, disk: Path) -> Iterator[Path]:
+        """As `empty_bundle`, with ROOTFS and each `volume` mounted. Yields the agent."""
         with self._inside(self._stage):
             with self._preparing:
-                lowers = [self._layer(image) for image in layers]
-                staged_agent = self._agent(agent)
-            linux.unshare(linux.CLONE_NEWNS)
-            linux.mount("tmpfs", BUNDLE, "tmpfs", options="mode=755")
-            own, rootfs = BUNDLE / "disk", BUNDLE / "rootfs"
+                lowers = [self._layer(image) for image in spec.layers]
+                staged_agent = self._agent(spec.agent)
+            _own_bundle()
+            own = BUNDLE / "disk"
             own.mkdir()
-            rootfs.mkdir()
-            with loop.attach(disk) as device:
+            with loop.attach_alone(disk) as device:
                 # With `discard`, what the guest deletes is given back to the host.
                 linux.mount(device, own, "ext4", options="noinit_itable,discard,errors=remount-ro")
             # Without redirect_dir, renaming a template's folder gives EXDEV. Without index and
@@ -78,7 +88,13 @@ class Stage:
                 f"lowerdir={':'.join(map(str, reversed(lowers)))},upperdir={own}/upper,"
                 f"workdir={own}/work,index=on,nfs_export=on,redirect_dir=on,metacopy=off"
             )
-            linux.mount("overlay", rootfs, "overlay", linux.MS_NODEV, options)
+            linux.mount("overlay", ROOTFS, "overlay", linux.MS_NODEV, options)
+            for number, wanted in enumerate(spec.volumes):
+                volume(number).mkdir()
+                with volumes.mount(wanted.image) as tree:
+                    if wanted.read_only:  # a flag that a user namespace inherits is locked
+                        linux.mount_setattr(tree, linux.MOUNT_ATTR_RDONLY)
+                    linux.move_mount(tree, volume(number))
             yield staged_agent
 
     def template(self, layers: tuple[Path, ...]) -> int:
@@ -122,6 +138,16 @@ class Stage:
             draft.chmod(0o755)
             draft.rename(target)
         return target
+
+
+def volume(number: int) -> Path:
+    return BUNDLE / f"volume-{number}"
+
+
+def _own_bundle() -> None:
+    linux.unshare(linux.CLONE_NEWNS)
+    linux.mount("tmpfs", BUNDLE, "tmpfs", options="mode=755")
+    ROOTFS.mkdir()
 
 
 def _bind(source: Path, target: Path, attributes: int) -> None:

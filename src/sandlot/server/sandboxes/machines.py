@@ -1,0 +1,137 @@
+"""What a sandbox's machine is made from, and how it is named."""
+
+import asyncio
+import secrets
+import socket
+import string
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sandlot.server.agent.channel import Agent
+from sandlot.server.agent.wire import Frame
+from sandlot.server.blobs import Blobs
+from sandlot.server.errors import SandlotError, Unavailable
+from sandlot.server.model import Mount, Size, Snapshot, System
+from sandlot.server.network import Screen
+from sandlot.server.runtime import Machine, MachineSpec, MountSpec, Runtime
+from sandlot.server.volumes import Volumes
+
+ID_LENGTH = 20
+FIRST_GENERATION = 1
+_BOOT_SECONDS = 30
+
+
+def new_id() -> str:
+    alphabet = string.ascii_lowercase + string.digits
+    return "".join(secrets.choice(alphabet) for _ in range(ID_LENGTH))
+
+
+def machine_name(sandbox_id: str, generation: int) -> str:
+    return f"{sandbox_id}-{generation}"
+
+
+def identify(machine: Machine) -> tuple[str, int]:
+    """Its sandbox's id, and its generation."""
+    sandbox_id, _, generation = machine.name.partition("-")
+    return sandbox_id, int(generation) if generation.isdecimal() else 0
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """Where the files that a `System` names are kept."""
+
+    layers: Blobs
+    agents: Blobs
+    trusts: Blobs
+    agent: str  # what a machine gets that boots now
+    trust: str  # what a machine gets that has a new disk
+
+    def stack(self, system: System) -> tuple[Path, ...]:
+        trust = [self.trusts.path(system.trust)] if system.trust else []
+        return *map(self.layers.path, system.build.layers), *trust
+
+    def keep_only(self, systems: Collection[System]) -> None:
+        self.agents.keep_only({self.agent, *(each.agent for each in systems)})
+        self.trusts.keep_only({self.trust, *(each.trust for each in systems if each.trust)})
+
+
+class Machines:
+    def __init__(
+        self, runtime: Runtime, parts: Parts, volumes: Volumes, max_processes: int
+    ) -> None:
+        self.runtime = runtime
+        self.parts = parts
+        self.volumes = volumes
+        self.strays: list[Machine] = []  # that belong to no sandbox, and are yet to be removed
+        self._max_processes = max_processes
+
+    def hold(
+        self, team_id: str, sandbox_id: str, mounts: Collection[Mount]
+    ) -> tuple[MountSpec, ...]:
+        """Keeps these volumes from being deleted, until `volumes.release`."""
+        volumes = self.volumes
+        return tuple(
+            MountSpec(
+                volumes.image(volumes.hold(team_id, x.volume, sandbox_id).id), x.path, x.read_only
+            )
+            for x in mounts
+        )
+
+    def system_of(self, snapshot: Snapshot) -> System:
+        """Only saved memory needs the agent that it was saved with."""
+        system = snapshot.system
+        return system if snapshot.memory else replace(system, agent=self.parts.agent)
+
+    def spec(
+        self,
+        name: str,
+        system: System,
+        size: Size,
+        screen: Screen,
+        mounts: tuple[MountSpec, ...] = (),
+    ) -> MachineSpec:
+        layers, agent = self.parts.stack(system), self.parts.agents.path(system.agent)
+        return MachineSpec(
+            name, layers, agent, size, system.disk_mb, self._max_processes, screen, mounts
+        )
+
+    async def start(self, spec: MachineSpec, saved: Path | None = None) -> Machine:
+        """A machine that answers, and is the caller's to discard. Must not be cancelled."""
+        machine = await self.runtime.start(spec, saved)
+        try:
+            await greet(machine)
+        except BaseException:
+            await self.discard(machine)
+            raise
+        return machine
+
+    def host_disk_bytes(self, machine: Machine, team_id: str, mounts: Collection[Mount]) -> int:
+        """Of all that it can write to. Blocks briefly."""
+        volumes = (self.volumes.get(team_id, x.volume) for x in mounts if not x.read_only)
+        return machine.host_disk_bytes() + sum(self.volumes.host_disk_bytes(x.id) for x in volumes)
+
+    async def discard(self, machine: Machine) -> None:
+        try:
+            await machine.destroy()
+        except OSError:
+            self.strays.append(machine)
+
+
+async def greet(machine: Machine, seconds: float = _BOOT_SECONDS) -> None:
+    """Waits until a machine's agent answers."""
+
+    async def explain(error: OSError) -> SandlotError:
+        return Unavailable(f"the host could not start a sandbox: its agent failed ({error})")
+
+    async def dial() -> socket.socket:
+        while True:
+            try:
+                return await machine.dial_agent()
+            except ConnectionRefusedError:  # it is not listening yet
+                await asyncio.sleep(0.001)
+
+    try:
+        await asyncio.wait_for(Agent(dial, explain).call(Frame.HELLO), seconds)
+    except TimeoutError:
+        raise Unavailable("the host could not start a sandbox: its agent is silent") from None

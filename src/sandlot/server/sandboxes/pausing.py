@@ -1,0 +1,176 @@
+"""Pausing, hibernating and resuming.
+
+Unless it says otherwise, a method here is called with `sandbox.changing` held, and must not be
+cancelled.
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+
+from sandlot._local import SetupError
+from sandlot.server.errors import (
+    DiskFull,
+    LimitReached,
+    RestoreFailed,
+    SandlotError,
+    Unavailable,
+    WrongState,
+)
+from sandlot.server.model import SECOND, Rest, Size, now
+from sandlot.server.sandboxes import resizing, states
+from sandlot.server.sandboxes.capacity import Capacity
+from sandlot.server.sandboxes.machines import Machines, greet, identify, machine_name
+from sandlot.server.sandboxes.networking import Networking
+from sandlot.server.sandboxes.sandbox import Sandbox
+from sandlot.server.sandboxes.self_test import SelfTest
+from sandlot.server.store import Store
+
+_FROM_DISK = 'To boot it from its files alone, connect with on_resume="reboot" (memory: false).'
+
+
+class Pausing:
+    def __init__(
+        self,
+        store: Store,
+        machines: Machines,
+        capacity: Capacity,
+        networking: Networking,
+        self_test: SelfTest,
+    ) -> None:
+        self.self_test = self_test
+        self._store = store
+        self._machines = machines
+        self._capacity = capacity
+        self._networking = networking
+        self._frozen: dict[str, Sandbox] = {}  # longest first
+
+    async def pause(self, sandbox: Sandbox, keep_memory: bool, healthy: bool = False) -> None:
+        """If this fails, the sandbox is running as before."""
+        machine = sandbox.machine
+        if not self._capacity.disk_can_take(machine.unwritten_bytes()):
+            raise DiskFull(
+                f"sandbox {sandbox.id} is still running: the host's disk has no room for its files"
+            )
+        rest = Rest.FROZEN if keep_memory else Rest.STOPPED
+        async with sandbox.stilled("pause", healthy):
+            await machine.sync()
+            sandbox.record = await self._store.run_durably(states.pause, sandbox.record, rest)
+            sandbox.disconnect()
+        sandbox.setback.clear()
+        sandbox.log("info", "paused" if keep_memory else "paused, keeping its files alone")
+        await self.settle(sandbox)
+
+    async def settle(self, sandbox: Sandbox) -> None:
+        """Brings a paused sandbox's machine and row into line, from wherever they were left."""
+        machine, record = sandbox.machine, sandbox.record
+        if record.rest is Rest.STOPPED or not (machine.alive or machine.hibernated):
+            if record.rest is not Rest.STOPPED:
+                why = "the host restarted" if machine.outlived_host else await machine.wait()
+                sandbox.note("warn", f"it has its files but not its processes, because {why}")
+            rest = Rest.STOPPED
+            await machine.forget_memory()
+        elif machine.hibernated:
+            rest = Rest.HIBERNATED
+            await machine.stop()
+        else:
+            rest = Rest.FROZEN
+            await machine.freeze()
+        if rest is Rest.FROZEN:
+            self._capacity.hold(sandbox.id, record.size)
+            self._frozen.setdefault(sandbox.id, sandbox)
+        else:
+            self._capacity.release(sandbox.id)
+            self.forget(sandbox)
+        if rest is not record.rest:
+            sandbox.record = replace(record, rest=rest)
+            with suppress(Unavailable):  # the next server would find it out again
+                await self._store.run(states.set_rest, record, rest)
+
+    def forget(self, sandbox: Sandbox) -> None:
+        self._frozen.pop(sandbox.id, None)
+
+    async def hibernate(self, sandbox: Sandbox) -> None:
+        """Of a frozen sandbox, which stays frozen if this fails."""
+        machine = sandbox.machine
+        try:
+            await self.self_test.require()
+            held = (await asyncio.to_thread(machine.usage)).memory_used
+            with self._capacity.taking_disk(held + machine.unwritten_bytes()):
+                await self._machines.runtime.hibernate(machine)
+        except (OSError, SetupError, SandlotError) as error:
+            if not machine.hibernated:
+                sandbox.setback.add()
+                sandbox.note("warn", f"it stays frozen, in memory: {error}")
+                kind = DiskFull if isinstance(error, DiskFull) else WrongState
+                raise kind(f"sandbox {sandbox.id} is paused, but stays frozen: {error}") from error
+        finally:
+            await self.settle(sandbox)
+        sandbox.pause_note = None
+        sandbox.log("info", "hibernated")
+
+    def next_to_hibernate(self, frozen_for: float) -> Sandbox | None:
+        """Needs no lock."""
+        since = now() - frozen_for * SECOND
+        ready = (x for x in self._frozen.values() if x.setback.over and not x.end_reason)
+        return next((each for each in ready if each.record.end_at <= since), None)
+
+    async def try_to_hibernate(self, sandbox: Sandbox, frozen_for: float) -> None:
+        """Takes the lock itself."""
+        async with sandbox.changing:
+            if self.next_to_hibernate(frozen_for) is sandbox:
+                with suppress(SandlotError):  # it is in the sandbox's log
+                    await self.hibernate(sandbox)
+
+    async def admit(self, holder: str, size: Size) -> None:
+        """Needs no lock. Hibernates frozen sandboxes if that would make room."""
+        while True:
+            try:
+                return self._capacity.admit(holder, size)
+            except LimitReached:
+                if not (sandbox := self.next_to_hibernate(0)):
+                    raise
+            await self.try_to_hibernate(sandbox, 0)
+
+    async def resume(self, sandbox: Sandbox, timeout: int, keep_memory: bool, size: Size) -> None:
+        """If this fails, the sandbox is paused and has all that it was asked to keep."""
+        self._capacity.check_size(size)
+        machine, system = sandbox.machine, sandbox.record.system
+        if not (keep_memory and (machine.alive or machine.hibernated)):
+            # In the row first, so that the next server would not adopt a half-booted machine.
+            sandbox.record = await self._store.run(states.set_rest, sandbox.record, Rest.STOPPED)
+            await self.settle(sandbox)
+            system = replace(system, agent=self._machines.parts.agent)
+        policy = self._networking.load(sandbox)
+        how = {Rest.STOPPED: "from its files alone", Rest.HIBERNATED: "from hibernation"}.get(
+            sandbox.record.rest or Rest.FROZEN
+        )
+        try:
+            if how:
+                await self.admit(sandbox.id, size)
+                name = machine_name(sandbox.id, identify(machine)[1] + 1)
+                mounts = self._machines.hold(sandbox.team_id, sandbox.id, sandbox.record.mounts)
+                spec = self._machines.spec(name, system, size, policy.screen, mounts)
+                await self._machines.runtime.wake(machine, spec)
+                sandbox.watch()
+                if sandbox.record.rest is Rest.STOPPED:
+                    await greet(machine)
+            elif size != sandbox.record.size:
+                await resizing.resize(sandbox, size, self._store, self._capacity)
+            run = states.Run(identify(machine)[1], system, size, now() + timeout * SECOND)
+            sandbox.record = await self._store.run(states.run_again, sandbox.record, run)
+        except Exception as error:
+            await self.settle(sandbox)
+            if not isinstance(error, RestoreFailed):
+                raise
+            sandbox.note("error", f"its memory could not be restored: {error}")
+            raise RestoreFailed(
+                f"sandbox {sandbox.id} is still paused, and nothing is lost, but its memory could "
+                f"not be restored ({error}). {_FROM_DISK}"
+            ) from error
+        self.forget(sandbox)
+        sandbox.pause_note = None
+        sandbox.setback.clear()
+        await self._networking.attach(sandbox, policy)
+        await machine.thaw()
+        sandbox.log("info", f"resumed {how}" if how else "resumed")

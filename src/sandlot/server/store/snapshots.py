@@ -1,0 +1,40 @@
+"""Snapshots' rows."""
+
+from dataclasses import asdict
+
+import sqlalchemy as sa
+
+from sandlot.server.model import Mount, Size, Snapshot, System
+from sandlot.server.store import builds
+from sandlot.server.store.sandboxes import system_columns
+from sandlot.server.store.schema import snapshots
+
+_PLAIN = (
+    *("id", "team_id", "sandbox_id", "env", "memory", "created_at", "name", "bytes"),
+    "idempotency_key",
+)
+
+
+def put(connection: sa.Connection, snapshot: Snapshot, replaced: str | None) -> None:
+    if replaced:
+        delete(connection, replaced)
+    row = {name: getattr(snapshot, name) for name in _PLAIN} | asdict(snapshot.size)
+    row |= system_columns(snapshot.system) | {"mounts": [*map(asdict, snapshot.mounts)]}
+    connection.execute(snapshots.insert(), row)
+
+
+def delete(connection: sa.Connection, snapshot_id: str) -> None:
+    connection.execute(snapshots.delete().where(snapshots.c.id == snapshot_id))
+
+
+def load(connection: sa.Connection) -> list[Snapshot]:
+    builds_by_id = builds.load(connection)
+    return [
+        Snapshot(
+            system=System(builds_by_id[row.build_id], row.agent, row.trust, row.disk_mb),
+            size=Size(row.cpus, row.memory_mb),
+            mounts=tuple(Mount(**each) for each in row.mounts),
+            **{name: getattr(row, name) for name in _PLAIN},
+        )
+        for row in connection.execute(sa.select(snapshots).order_by(snapshots.c.created_at))
+    ]
