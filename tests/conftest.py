@@ -1,4 +1,5 @@
 import os
+import subprocess
 import uuid
 from contextlib import ExitStack
 
@@ -37,6 +38,17 @@ def server(seed, tmp_path_factory, pytestconfig):
         for name, value in server.env.items():
             patch.setenv(name, value)
         yield server
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A 400 MiB filesystem of the test's own, to stand for the host's disk."""
+    image, folder = tmp_path / "host.ext4", tmp_path / "host"
+    folder.mkdir()
+    subprocess.run(["/sbin/mkfs.ext4", "-q", "-m0", "-b4096", image, "400M"], check=True)
+    subprocess.run(["mount", "-o", "loop", image, folder], check=True)
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 @pytest.fixture

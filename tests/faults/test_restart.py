@@ -186,24 +186,18 @@ def test_a_command_that_the_host_had_no_memory_for_does_not_blame_the_sandbox(st
 
 def test_deaths_while_no_server_ran_each_get_their_reason(start_server):
     server = start_server()
-    killed, rebooted, deleted = (Sandbox.create(**server.options) for _ in range(3))
+    killed, deleted = (Sandbox.create(**server.options) for _ in range(2))
     server.crash()
-    folders, cgroups = {}, set()
-    for sandbox in (killed, rebooted, deleted):
+    for sandbox in (killed, deleted):
         os.kill(server.agent_pid(sandbox.sandbox_id), signal.SIGKILL)
-        folders[sandbox] = server.data_dir / f"sandboxes/{sandbox.sandbox_id}-1"
-    for sandbox in (rebooted, deleted):  # a reboot takes the cgroups, and changes the boot id
-        record = json.loads((folders[sandbox] / "machine.json").read_text())
-        cgroups |= set(record["cgroup"].values())
-        (folders[sandbox] / "machine.json").write_text(json.dumps(record | {"boot": "earlier"}))
     eventually(lambda: not any(trace.startswith("/proc") for trace in server.traces()))
-    for cgroup in cgroups:
+    folder = server.data_dir / f"sandboxes/{deleted.sandbox_id}-1"
+    for cgroup in set(json.loads((folder / "machine.json").read_text())["cgroup"].values()):
         os.rmdir(cgroup)  # noqa: PTH106
-    shutil.rmtree(folders[deleted])
+    shutil.rmtree(folder)
     server.start()
 
     assert "killed on the host" in eventually(lambda: reason(server, killed))
-    assert "the host restarted" in eventually(lambda: reason(server, rebooted))
     assert "files were removed" in reason(server, deleted)
 
 

@@ -4,7 +4,7 @@ import json
 import socket
 
 import pytest
-from e2b import SandboxException
+from e2b import Template
 
 JSON = {"Content-Type": "application/json"}
 
@@ -36,11 +36,15 @@ def assert_refused(response, status, words):
         ({"metadata": {"a": "b" * 70_000}}, 400, "the limit is"),
         ({"metadata": {"\ud800": "b"}}, 400, ""),
         ({"metadata": {"a": "b" * (2 << 20)}}, 413, "larger than 1 MiB"),
-        ({"autoPause": True}, 400, "pause is not available"),
-        ({"autoResume": {"enabled": True}}, 400, "pause is not available"),
-        ({"autoPauseMemory": False}, 400, "pause is not available"),
+        ({"autoPauseMemory": False}, 400, "only with autoPause"),
+        (
+            {"autoPause": True, "autoPauseMemory": False, "autoResume": {"enabled": True}},
+            400,
+            "without",
+        ),
+        ({"pausedRetentionSeconds": 0}, 400, "pausedRetentionSeconds"),
         ({"network": {"allow_public_traffic": False}}, 400, "not an option"),
-        ({"volumeMounts": [{"name": "a", "path": "/a"}]}, 400, "volumes"),
+        ({"volumeMounts": [{"name": "a", "path": "/a"}]}, 404, "volume 'a'"),
         ({"mcp": {"exa": {}}}, 400, "MCP"),
         ({"iam": {"tokens": {"a": {}}}}, 400, "identity"),
         ({"gpus": 1}, 400, "does not know this option"),
@@ -89,7 +93,7 @@ def test_a_bad_list_query_names_its_parameter(server, query):
         ("GET", "/sandboxes/nothing/logs", 404),
         ("GET", "/templates", 400),
         ("POST", "/v3/templates", 400),
-        ("GET", "/snapshots", 400),
+        ("DELETE", "/templates/tags", 400),
     ],
 )
 def test_unknown_and_unsupported_routes_are_told_apart(server, method, route, status):
@@ -97,11 +101,9 @@ def test_unknown_and_unsupported_routes_are_told_apart(server, method, route, st
     assert_refused(server.api.request(method, route), status, words)
 
 
-def test_the_sdk_shows_why_a_later_feature_is_refused(sandbox):
-    for call in (sandbox.pause, sandbox.create_snapshot, sandbox.fork):
-        with pytest.raises(SandboxException, match="does not support"):
-            call()
-    assert sandbox.is_running()
+def test_the_sdk_shows_why_a_later_feature_is_refused(server):
+    with pytest.raises(Exception, match="does not support"):
+        Template.exists("mine")
 
 
 def test_a_bad_timeout_leaves_the_sandbox_as_it_was(server, sandbox):

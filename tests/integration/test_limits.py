@@ -203,17 +203,6 @@ def test_a_host_that_is_really_short_of_memory_refuses(start_server):
         create_on(start_server(min_free_memory_mb=1 << 30))
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    """A 400 MiB filesystem of the test's own, to stand for the host's disk."""
-    image, folder = tmp_path / "host.ext4", tmp_path / "host"
-    folder.mkdir()
-    subprocess.run(["/sbin/mkfs.ext4", "-q", "-m0", "-b4096", image, "400M"], check=True)
-    subprocess.run(["mount", "-o", "loop", image, folder], check=True)
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
-
-
 def test_near_the_hosts_disk_floor_writers_freeze_and_then_go_on(small_disk, start_server):
     server = start_server(parent=small_disk, min_free_disk_mb=200)
     writer, reader = create_on(server), create_on(server)

@@ -11,10 +11,15 @@ from pathlib import Path
 import pytest
 from e2b import Sandbox
 
+from tests.pause.guest import hibernate
 
-@pytest.fixture(scope="module")
-def guest(server):
+
+@pytest.fixture(scope="module", params=["new", "restored"])
+def guest(server, request):
     with Sandbox.create() as sandbox:
+        if request.param == "restored":
+            hibernate(server, sandbox)
+            sandbox.connect()
         yield sandbox
 
 
@@ -116,6 +121,8 @@ def test_the_agent_refuses_callers_inside_and_cannot_be_signalled_or_traced(gues
     hello += "s.send(bytes([0, 0, 0, 0, 1])); s.recv(1) or s.send(b'x')"
     assert errno_of(guest, hello) in (errno.EPIPE, errno.ECONNRESET)
     assert errno_of(guest, "open('/proc/1/mem', 'r+b')") == errno.EACCES
+    attach = "libc.ptrace(16, 1, 0, 0); raise OSError(ctypes.get_errno(), '')"
+    assert errno_of(guest, attach) == errno.EPERM
     as_root(guest, "for signal in KILL STOP TERM SEGV; do kill -$signal 1; done")
     assert guest.commands.run("echo alive").stdout == "alive\n"
 

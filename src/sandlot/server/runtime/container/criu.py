@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from sandlot.server.runtime.container import runc
+from sandlot.server.runtime.container import images, runc
 from sandlot.server.runtime.container.home import Home
 from sandlot.server.runtime.container.stage import BUNDLE
 from sandlot.server.runtime.descriptors import opened
@@ -57,21 +57,21 @@ def _prepared(program: Path, options: str) -> Iterator[Mapping[str, str]]:
         raise
 
 
-def dump(program: Path, home: Home, images: Path) -> None:
+def dump(program: Path, home: Home, memory: Path, most_bytes: int) -> None:
     """The container is frozen, and stays so whether this works or not."""
     with _prepared(program, _OPTIONS) as env:
-        options = "--image-path", images, "--leave-running", *_FLAGS
-        runc.call(home, "checkpoint", *options, env=env)
+        options = "--image-path", memory, "--leave-running", *_FLAGS
+        runc.call(home, "checkpoint", *options, moving=most_bytes, env=env)
     # CRIU has relied on a link that it then removed.
-    if b"/link_remap." in (images / "files.img").read_bytes():
+    if b"/link_remap." in (memory / "files.img").read_bytes():
         raise OSError("a process has a file open by a deleted name, and the file has another name")
-    images.chmod(0o711)  # the guest's root opens them as it is restored
+    memory.chmod(0o711)  # the guest's root opens them as it is restored
 
 
 def restore(
     program: Path,
     home: Home,
-    images: Path,
+    memory: Path,
     with_namespaces: Callable[[int], None],
     with_processes: Callable[[], None],
 ) -> None:
@@ -100,8 +100,10 @@ def restore(
             os.mkfifo(_QUESTIONS, 0o600)
             os.mkfifo(_ANSWERS, 0o600)
             with opened(_QUESTIONS, os.O_RDWR) as questions, opened(_ANSWERS, os.O_RDWR) as answers:
-                options = *runc.start_options(home), "--image-path", images, *_FLAGS
-                runc.call(home, "restore", *options, env=env, wait=attend)
+                options = *runc.start_options(home), "--image-path", memory, *_FLAGS
+                runc.call(
+                    home, "restore", *options, moving=images.size(memory), env=env, wait=attend
+                )
     except OSError:
         if failures:
             raise failures[0] from None

@@ -13,8 +13,9 @@ from sandlot.server.runtime.container import stage
 from sandlot.server.runtime.container.home import Home
 from sandlot.server.runtime.descriptors import closing
 
-_SECONDS = {"run": 120, "checkpoint": 1800, "restore": 1800}
-_ORPHAN_SECONDS = 10
+_SECONDS = 120
+_SLOWEST_DISK = 20 << 20  # bytes a second
+_ORPHAN_SECONDS, _ORPHAN_SAVING_SECONDS = 10, 600
 
 
 def exits(pidfd: int, seconds: float) -> bool:
@@ -31,9 +32,11 @@ def call(
     home: Home,
     verb: str,
     *options: str | Path,
+    moving: int = 0,
     env: Mapping[str, str] = {},
     wait: Callable[[int, float], bool] = exits,
 ) -> None:
+    """`moving` is the most bytes that it may have to read or write."""
     log = stage.BUNDLE / "runc.log"
     command: list[str | Path] = [
         *(stage.RUNC, "--root", home.runc_state, "--log", log, "--log-format", "json"),
@@ -48,8 +51,10 @@ def call(
         ) as runc,
         closing(os.pidfd_open(runc.pid)) as pidfd,
     ):
-        if not wait(pidfd, _SECONDS[verb]):  # Popen.wait with a timeout polls, which adds delay
-            runc.kill()
+        seconds = _SECONDS + moving // _SLOWEST_DISK
+        if not wait(pidfd, seconds):  # Popen.wait with a timeout polls, which adds delay
+            os.killpg(runc.pid, signal.SIGKILL)  # CRIU too
+            raise TimeoutError(f"runc {verb} took over {seconds} s")
     if runc.returncode != 0:
         lines = log.read_text(errors="replace").splitlines() if log.exists() else []
         reason = json.loads(lines[-1])["msg"] if lines else f"status {runc.returncode}"
@@ -65,6 +70,6 @@ def outwait(machines: Path) -> None:
                 continue
             # CRIU must be left to let go of the processes that it is saving.
             saving = b"\0checkpoint\0" in command
-            if not exits(pidfd, _SECONDS["checkpoint"] if saving else _ORPHAN_SECONDS):
+            if not exits(pidfd, _ORPHAN_SAVING_SECONDS if saving else _ORPHAN_SECONDS):
                 signal.pidfd_send_signal(pidfd, signal.SIGKILL)
                 exits(pidfd, _ORPHAN_SECONDS)

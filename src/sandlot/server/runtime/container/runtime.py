@@ -4,8 +4,9 @@ import asyncio
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from sandlot._local import SetupError
@@ -14,7 +15,16 @@ from sandlot.server.errors import RestoreFailed, Unavailable, WrongState
 from sandlot.server.folder import DataFolder
 from sandlot.server.runtime import Machine, MachineSpec
 from sandlot.server.runtime.cgroups import CgroupParent, remove_if_empty
-from sandlot.server.runtime.container import criu, hardware, mounts, oci, quotas, runc, stage
+from sandlot.server.runtime.container import (
+    criu,
+    hardware,
+    images,
+    mounts,
+    oci,
+    quotas,
+    runc,
+    stage,
+)
 from sandlot.server.runtime.container.home import DISK, MEMORY, Home
 from sandlot.server.runtime.container.machine import Container, Host
 from sandlot.server.runtime.container.surveyor import Surveyor
@@ -24,7 +34,6 @@ from sandlot.server.runtime.disks import Disks, copy_live, copy_sparse
 # RLIMIT_NPROC holds each guest user to max_processes. The cgroup allows this many more, so that
 # root can still run a command after another user's fork bomb.
 _SPARE_PROCESSES = 32
-_SHOWN = "hardware.json"  # beside CRIU's images
 
 
 class ContainerRuntime:
@@ -126,8 +135,9 @@ class ContainerRuntime:
             quotas.apply(container.pid, container.pidfd)
             container.screen_uplink(spec.screen)
 
+        with _restoring():
+            shown = images.check(memory) if memory else {}
         with self._stage.bundle(spec, home.disk) as agent:
-            shown = json.loads((memory / _SHOWN).read_text()) if memory else {}
             hardware.lay_out(stage.BUNDLE, cgroup.views(), shown)
             for volume in spec.volumes:
                 mounts.make_point(stage.ROOTFS, volume.path)
@@ -137,18 +147,16 @@ class ContainerRuntime:
             if memory:
                 for view in cgroup.views().values():  # runc looks for them before it makes them
                     Path(view).mkdir(parents=True, exist_ok=True)
-                try:
+                with _restoring():
                     program = programs.find_criu(self._criu)
                     criu.restore(program, home, memory, container.enter_restored, confine)
-                except (OSError, SetupError) as error:
-                    raise RestoreFailed(str(error)) from error
                 return
             # Each new keyring would count against a quota of 200 that all guests share.
             runc.call(home, "run", "--no-new-keyring", *runc.start_options(home))
         container.find_process()
         confine()
 
-    def _dump(self, container: Container, images: Path) -> None:
+    def _dump(self, container: Container, memory: Path) -> None:
         container.cgroup.wait_until_frozen()
         if volume := mounts.volume_in_use(container.pid, container.cgroup.pids()):
             raise WrongState(
@@ -157,8 +165,8 @@ class ContainerRuntime:
             )
         program = programs.find_criu(self._criu)
         with container.steady_hardware() as shown, self._stage.empty_bundle():
-            criu.dump(program, container.home, images)
-            (images / _SHOWN).write_text(json.dumps(shown))
+            criu.dump(program, container.home, memory, container.cgroup.memory_limit())
+            images.seal(memory, shown)
 
     async def save(self, machine: Machine, target: Path, memory: bool) -> None:
         container = _ours(machine)
@@ -196,6 +204,14 @@ class ContainerRuntime:
 def _ours(machine: Machine) -> Container:
     assert isinstance(machine, Container)
     return machine
+
+
+@contextmanager
+def _restoring() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SetupError) as error:
+        raise RestoreFailed(str(error)) from error
 
 
 async def _run(threads: ThreadPoolExecutor, work: Callable[[], None], purpose: str) -> None:

@@ -1,0 +1,62 @@
+"""`sandlot`, but it kills itself after the step whose number a test has put in the file FUSE."""
+
+import functools
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from sandlot import cli
+from sandlot.server.runtime import cgroups
+from sandlot.server.runtime.container import home, machine, runc, runtime
+from sandlot.server.store import Store
+from sandlot.server.templates import snapshots
+
+STEPS = {
+    subprocess.Popen: "__init__",  # runc then works on with no server
+    runc: "call",
+    runtime: "copy_live copy_sparse",
+    snapshots: "publish",
+    home.Home: "record for_next_run keep_draft begin_waking end_waking forget_memory",
+    machine.Container: "flush enter_restored screen_uplink _kill _remove_cgroup",
+    cgroups.Cgroup: "kill",
+    cgroups._V1: "set_frozen",
+    cgroups._V2: "set_frozen",
+}
+fuse, burning = Path(os.environ["FUSE"]), threading.Lock()
+
+
+def step(name):
+    with burning:
+        if not fuse.exists():
+            return
+        if (left := int(fuse.read_text()) - 1) > 0:
+            fuse.write_text(str(left))
+            return
+        fuse.unlink()
+        print(f"dying after {name}", file=sys.stderr, flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def counted(function, name_of):
+    @functools.wraps(function)
+    def wrapper(*arguments, **options):
+        result = function(*arguments, **options)
+        if name := name_of(*arguments):
+            step(name)
+        return result
+
+    return wrapper
+
+
+def transition(_store, query, *_):
+    return query.__module__.endswith(("states", "snapshots")) and query.__name__
+
+
+for owner, names in STEPS.items():
+    for name in names.split():
+        setattr(owner, name, counted(getattr(owner, name), lambda *_, name=name: name))
+Store._transact = counted(Store._transact, transition)
+cli.main()
