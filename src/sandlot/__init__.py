@@ -24,9 +24,10 @@ _MODULES = {
     "_async.native.input": "AsyncCommandInputHandle",
     "_async.native.pty": "AsyncPty",
     "_async.native.watch": "AsyncWatchHandle",
-    "_async.paginator": "AsyncSandboxPaginator AsyncSecretPaginator",
+    "_async.paginator": "AsyncSandboxPaginator AsyncSecretPaginator AsyncSnapshotPaginator",
     "_async.sandbox": "AsyncSandbox",
     "_async.secret": "AsyncSecret",
+    "_async.volume": "AsyncVolume",
     "_client": "E2B E2BClientParams Sandlot",
     "_shared.config": "ApiParams ConnectionConfig HttpVersion ProxyTypes RetryPolicy",
     "_shared.entries": """
@@ -34,6 +35,11 @@ _MODULES = {
         TransferProgress TransferResult WriteData WriteEntry WriteInfo
     """,
     "_shared.git_state": "GitBranches GitFileStatus GitResetMode GitStatus",
+    "_shared.lifecycle": """
+        SandboxLifecycle SandboxOnResume SandboxOnResumeOptions SandboxOnTimeout SandboxPauseState
+        SnapshotMode
+    """,
+    "_shared.mounts": "SandboxVolumeMountOptions SandboxVolumeMounts",
     "_shared.network": """
         ALL_TRAFFIC SandboxEgressEntry SandboxEgressProxyInfo SandboxEgressProxyOpts
         SandboxEgressProxyTLSInfo SandboxEgressProxyTLSOpts SandboxNetworkInfo SandboxNetworkOpts
@@ -43,11 +49,16 @@ _MODULES = {
     """,
     "_shared.results": "CommandResult ProcessInfo PtyOutput PtySize Stderr Stdout Username",
     "_shared.sandboxes": """
-        SandboxInfo SandboxInfoLifecycle SandboxLifecycle SandboxListOrder SandboxLogEntry
+        SandboxInfo SandboxInfoLifecycle SandboxListOrder SandboxLogEntry
         SandboxMetrics SandboxQuery SandboxState
     """,
     "_shared.secrets": "SecretInfo",
     "_shared.signing": "get_signature",
+    "_shared.snapshots": "SnapshotInfo",
+    "_shared.volumes": """
+        VolumeAndToken VolumeApiParams VolumeConnectionConfig VolumeEntryStat VolumeFileType
+        VolumeInfo
+    """,
     "_sync.commands": "Commands",
     "_sync.downloads": "FileStreamReader",
     "_sync.files": "Filesystem",
@@ -56,9 +67,10 @@ _MODULES = {
     "_sync.native.handles": "CommandHandle",
     "_sync.native.pty": "Pty",
     "_sync.native.watch": "WatchHandle",
-    "_sync.paginator": "SandboxPaginator SecretPaginator",
+    "_sync.paginator": "SandboxPaginator SecretPaginator SnapshotPaginator",
     "_sync.sandbox": "Sandbox",
     "_sync.secret": "Secret",
+    "_sync.volume": "Volume",
     "exceptions": """
         AuthenticationException CommandExitException ConfigurationException FileNotFoundException
         GitAuthException GitUpstreamException
@@ -67,7 +79,7 @@ _MODULES = {
         SandboxNotRunningException SandboxUnreachableException SandlotException
         SecretException SecretNotFoundException
         ServiceBusyException TemplateException TemplateNotFoundException TimeoutException
-        UnsupportedException
+        UnsupportedException VolumeException VolumeNotFoundException VolumePathNotFoundException
     """,
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

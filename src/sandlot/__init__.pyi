@@ -8,9 +8,14 @@ from sandlot._async.native.handles import AsyncCommandHandle, OutputHandler
 from sandlot._async.native.input import AsyncCommandInputHandle
 from sandlot._async.native.pty import AsyncPty
 from sandlot._async.native.watch import AsyncWatchHandle
-from sandlot._async.paginator import AsyncSandboxPaginator, AsyncSecretPaginator
+from sandlot._async.paginator import (
+    AsyncSandboxPaginator,
+    AsyncSecretPaginator,
+    AsyncSnapshotPaginator,
+)
 from sandlot._async.sandbox import AsyncSandbox
 from sandlot._async.secret import AsyncSecret
+from sandlot._async.volume import AsyncVolume
 from sandlot._client import E2B, E2BClientParams, Sandlot
 from sandlot._shared.config import ApiParams, ConnectionConfig, HttpVersion, ProxyTypes, RetryPolicy
 from sandlot._shared.entries import (
@@ -28,6 +33,15 @@ from sandlot._shared.entries import (
     WriteInfo,
 )
 from sandlot._shared.git_state import GitBranches, GitFileStatus, GitResetMode, GitStatus
+from sandlot._shared.lifecycle import (
+    SandboxLifecycle,
+    SandboxOnResume,
+    SandboxOnResumeOptions,
+    SandboxOnTimeout,
+    SandboxPauseState,
+    SnapshotMode,
+)
+from sandlot._shared.mounts import SandboxVolumeMountOptions, SandboxVolumeMounts
 from sandlot._shared.network import (
     ALL_TRAFFIC,
     SandboxEgressEntry,
@@ -59,7 +73,6 @@ from sandlot._shared.results import (
 from sandlot._shared.sandboxes import (
     SandboxInfo,
     SandboxInfoLifecycle,
-    SandboxLifecycle,
     SandboxListOrder,
     SandboxLogEntry,
     SandboxMetrics,
@@ -68,6 +81,15 @@ from sandlot._shared.sandboxes import (
 )
 from sandlot._shared.secrets import SecretInfo
 from sandlot._shared.signing import get_signature
+from sandlot._shared.snapshots import SnapshotInfo
+from sandlot._shared.volumes import (
+    VolumeAndToken,
+    VolumeApiParams,
+    VolumeConnectionConfig,
+    VolumeEntryStat,
+    VolumeFileType,
+    VolumeInfo,
+)
 from sandlot._sync.commands import Commands
 from sandlot._sync.downloads import FileStreamReader
 from sandlot._sync.files import Filesystem
@@ -76,9 +98,10 @@ from sandlot._sync.native.forward import Forward
 from sandlot._sync.native.handles import CommandHandle
 from sandlot._sync.native.pty import Pty
 from sandlot._sync.native.watch import WatchHandle
-from sandlot._sync.paginator import SandboxPaginator, SecretPaginator
+from sandlot._sync.paginator import SandboxPaginator, SecretPaginator, SnapshotPaginator
 from sandlot._sync.sandbox import Sandbox
 from sandlot._sync.secret import Secret
+from sandlot._sync.volume import Volume
 from sandlot.exceptions import (
     AuthenticationException,
     CommandExitException,
@@ -103,6 +126,9 @@ from sandlot.exceptions import (
     TemplateNotFoundException,
     TimeoutException,
     UnsupportedException,
+    VolumeException,
+    VolumeNotFoundException,
+    VolumePathNotFoundException,
 )
 
 __version__: str
@@ -122,6 +148,8 @@ __all__ = [
     "AsyncSandboxPaginator",
     "AsyncSecret",
     "AsyncSecretPaginator",
+    "AsyncSnapshotPaginator",
+    "AsyncVolume",
     "AsyncWatchHandle",
     "AsyncWriteData",
     "AuthenticationException",
@@ -188,10 +216,16 @@ __all__ = [
     "SandboxNetworkUpdate",
     "SandboxNotFoundException",
     "SandboxNotRunningException",
+    "SandboxOnResume",
+    "SandboxOnResumeOptions",
+    "SandboxOnTimeout",
     "SandboxPaginator",
+    "SandboxPauseState",
     "SandboxQuery",
     "SandboxState",
     "SandboxUnreachableException",
+    "SandboxVolumeMountOptions",
+    "SandboxVolumeMounts",
     "Sandlot",
     "SandlotException",
     "Secret",
@@ -200,6 +234,9 @@ __all__ = [
     "SecretNotFoundException",
     "SecretPaginator",
     "ServiceBusyException",
+    "SnapshotInfo",
+    "SnapshotMode",
+    "SnapshotPaginator",
     "Stderr",
     "Stdout",
     "TemplateException",
@@ -209,6 +246,16 @@ __all__ = [
     "TransferResult",
     "UnsupportedException",
     "Username",
+    "Volume",
+    "VolumeAndToken",
+    "VolumeApiParams",
+    "VolumeConnectionConfig",
+    "VolumeEntryStat",
+    "VolumeException",
+    "VolumeFileType",
+    "VolumeInfo",
+    "VolumeNotFoundException",
+    "VolumePathNotFoundException",
     "WatchHandle",
     "WriteData",
     "WriteEntry",

@@ -8,8 +8,10 @@ from sandlot._shared.config import ApiParams, merged
 if TYPE_CHECKING:
     from sandlot._async import sandbox as asynchronous
     from sandlot._async import secret as asynchronous_secret
+    from sandlot._async import volume as asynchronous_volume
     from sandlot._sync import sandbox as synchronous
     from sandlot._sync import secret as synchronous_secret
+    from sandlot._sync import volume as synchronous_volume
 
 T = TypeVar("T")
 
@@ -59,6 +61,20 @@ class Sandlot:
         from sandlot._async.secret import AsyncSecret
 
         return self._bind(AsyncSecret)
+
+    @cached_property
+    def Volume(self) -> "type[synchronous_volume.Volume]":
+        """`sandlot.Volume`, for this server."""
+        from sandlot._sync.volume import Volume
+
+        return self._bind(Volume)
+
+    @cached_property
+    def AsyncVolume(self) -> "type[asynchronous_volume.AsyncVolume]":
+        """`sandlot.AsyncVolume`, for this server."""
+        from sandlot._async.volume import AsyncVolume
+
+        return self._bind(AsyncVolume)
 
 
 E2B = Sandlot

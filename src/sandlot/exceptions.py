@@ -78,7 +78,7 @@ class TimeoutException(SandboxException):
 
 
 class SandboxNotRunningException(TimeoutException):
-    """The sandbox has ended: it was killed, reached its timeout, or died."""
+    """The sandbox was killed, reached its timeout or died; or `code` is `sandbox_paused`."""
 
     code = "sandbox_not_running"
     hint = "Create a new sandbox. To keep one longer, pass `timeout` or call `set_timeout`."
@@ -103,7 +103,17 @@ class FileNotFoundException(NotFoundException):
 
 class SandboxNotFoundException(NotFoundException):
     code = "sandbox_not_found"
-    hint = "It may have ended. `sandlot sandbox list` shows those that are running."
+    hint = "It may have ended. `sandlot sandbox list` shows those that exist."
+
+
+class VolumeNotFoundException(NotFoundException):
+    code = "volume_not_found"
+    hint = "`sandlot volume list` shows those that exist."
+
+
+class VolumePathNotFoundException(NotFoundException):
+    code = "volume_path_not_found"
+    hint = "A path starts at the volume's root, not at where a sandbox mounts it."
 
 
 class NotEnoughSpaceException(SandboxException):
@@ -128,7 +138,7 @@ class TemplateNotFoundException(TemplateException):
 
 
 class GuestUnresponsiveException(SandboxException):
-    """E2B raises this when it cannot pause a sandbox. It is here for programs that catch it."""
+    """E2B raises this when it cannot resume a sandbox. It is here for programs that catch it."""
 
     code = "sandbox_snapshot_guest_agent_unresponsive"
 
@@ -147,6 +157,12 @@ class SecretException(SandlotException):
 class SecretNotFoundException(SecretException):
     code = "secret_not_found"
     hint = "`sandlot secret list` shows those that exist."
+
+
+class VolumeException(SandlotException):
+    """A call about a volume was refused. `code` says why: `already_exists`, `no_space`."""
+
+    code = "volume"
 
 
 class ServiceBusyException(SandlotException):

@@ -17,11 +17,11 @@ import sandlot
 
 # For features that docs/compatibility.md lists as refused, and E2B's generated REST client.
 ABSENT = re.compile(
-    "Templ|Build|Volume|Snapshot|Iam|Mcp|OnTimeout|OnResume|LogEntry|ReadyCmd"
+    "Templ|Build|Iam|Mcp|LogEntry|ReadyCmd"
     "|wait_for_|build_logger|CopyItem|Dockerfile|FileUpload"
     "|^ApiClient$|^client$"
 )
-ABSENT_MEMBERS = re.compile("pause|fork|snapshot|iam_token|mcp|^from_dict$")
+ABSENT_MEMBERS = re.compile("iam_token|mcp|^from_dict$")
 NAMES = sorted({name for name in e2b.__all__ if not ABSENT.search(name)})
 CLASSES = {name: getattr(e2b, name) for name in NAMES if isinstance(getattr(e2b, name), type)}
 for _name in ("Commands", "Filesystem", "Pty", "Git"):
@@ -31,6 +31,7 @@ CLASSES |= {
 }
 CLASSES = {name: kind for name, kind in CLASSES.items() if kind.__module__ != "builtins"}
 del CLASSES["SandboxNetworkTransformContext"]  # its one field is `iam`
+CONFIGS = {"ConnectionConfig", "VolumeConnectionConfig"}
 
 
 def members(kind):
@@ -63,7 +64,7 @@ def test_every_name_is_exported():
     )
 
 
-@pytest.mark.parametrize("name", sorted(CLASSES.keys() - {"ConnectionConfig"}))
+@pytest.mark.parametrize("name", sorted(CLASSES.keys() - CONFIGS))
 def test_a_class_has_the_same_shape(name):
     theirs, ours = CLASSES[name], getattr(sandlot, name)
     if issubclass(theirs, enum.Enum):
@@ -80,9 +81,9 @@ def test_a_class_has_the_same_shape(name):
             theirs, e2b.SandboxException
         )
     elif dataclasses.is_dataclass(theirs):
-        assert list(inspect.signature(ours).parameters) == list(
-            inspect.signature(theirs).parameters
-        )
+        mine, wanted = (inspect.signature(each).parameters for each in (ours, theirs))
+        assert list(mine)[: len(wanted)] == list(wanted)
+        assert all(mine[each].default is not mine[each].empty for each in mine.keys() - wanted)
 
     for member in sorted(members(theirs)):
         if ABSENT_MEMBERS.search(member):
@@ -94,6 +95,17 @@ def test_a_class_has_the_same_shape(name):
                 hasattr(inspect.getattr_static(kind, member), "method") for kind in (ours, theirs)
             )
             assert len(set(by_id)) == 1, member
+
+
+@pytest.mark.parametrize("half", ["", "Async"])
+def test_calls_that_differ_on_the_class_have_both_forms(half):
+    ours, theirs = (getattr(sdk, f"{half}Volume") for sdk in (sandlot, e2b))
+    assert_accepts_the_same(ours.__init__, theirs.__init__)
+    for name in ("list", "get_info"):
+        assert_accepts_the_same(getattr(ours, name), getattr(theirs, name))
+        assert_accepts_the_same(*(getattr(kind("id", "name"), name) for kind in (ours, theirs)))
+    ours, theirs = (getattr(sdk, f"{half}Sandbox") for sdk in (sandlot, e2b))
+    assert_accepts_the_same(ours.list_snapshots, theirs._cls_list_snapshots)
 
 
 @pytest.mark.parametrize("name", [name for name in sandlot.__all__ if name.startswith("Async")])

@@ -164,6 +164,21 @@ def test_bad_arguments_are_refused_by_name(sandbox):
         lambda: Sandbox.create(metadata={"a": object()}),
         lambda: Sandbox.create(lifecycle={"on_timeout": "nap"}),
         lambda: Sandbox.create(lifecycle={"on_timeout": {"action": "kill", "keep_memory": True}}),
+        lambda: Sandbox.create(lifecycle={"on_timeout": {"action": "pause", "memory": False}}),
+        lambda: Sandbox.create(lifecycle={"auto_resume": True}),
+        lambda: Sandbox.create(lifecycle={"paused_retention": True}),
+        lambda: Sandbox.create(volume_mounts=["data"]),
+        lambda: Sandbox.create(volume_mounts={"/data": {"volume": "data", "readonly": True}}),
+        lambda: sandbox.pause(mode="disk"),
+        lambda: sandbox.pause(False, mode="full"),
+        lambda: sandbox.connect(on_resume="restart"),
+        lambda: sandbox.connect(on_resume={"memory": 512}),
+        lambda: sandbox.connect(on_resume={"cpu_count": 0}),
+        lambda: sandbox.set_paused_retention("1d"),
+        lambda: sandbox.fork(count=0),
+        lambda: sandbox.create_snapshot(mode="disk"),
+        lambda: sandbox.rollback(None),
+        lambda: Sandbox.delete_snapshot(".."),
     ]
     for call in calls:
         with pytest.raises(sandlot.InvalidArgumentException) as caught:
@@ -180,9 +195,6 @@ def test_bad_arguments_are_refused_by_name(sandbox):
         {"mcp": {}},
         {"debug": True},
         {"iam": {"tokens": {}}},
-        {"volume_mounts": {"/data": "name"}},
-        {"lifecycle": {"on_timeout": "pause"}},
-        {"lifecycle": {"auto_resume": True}},
     ],
 )
 def test_an_option_that_cannot_be_honoured_is_refused(server, option):

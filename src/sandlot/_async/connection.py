@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from sandlot._async.native.backend import run_blocking, sleep
 from sandlot._async.net.pool import AsyncResponse, request
@@ -20,6 +20,19 @@ MAX_REPLY = 256 << 20
 _MAX_REFUSAL = 1 << 20
 
 T = TypeVar("T")
+
+
+class AsyncSender(Protocol):
+    """The way to a sandbox or to a volume, which adds its credentials."""
+
+    async def send(
+        self,
+        call: Call,
+        method: str,
+        target: str,
+        headers: Mapping[str, str],
+        body: bytes | AsyncIterator[bytes] = b"",
+    ) -> AsyncResponse: ...
 
 
 async def configure(opts: ApiParams, operation: str, sandbox_id: str | None) -> ConnectionConfig:
@@ -85,24 +98,35 @@ async def read_json(call: Call, response: AsyncResponse, parse: Callable[[Any], 
         raise failures.stranger(call, message) from error
 
 
+def given(fields: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def as_json(call: Call, fields: Mapping[str, object]) -> bytes:
+    try:
+        return json.dumps(fields, allow_nan=False).encode()
+    except (TypeError, ValueError) as error:
+        raise call.invalid(f"an argument cannot be sent: {error}") from None
+
+
+def no_result(reply: object) -> None:
+    pass
+
+
 async def control(
     call: Call,
     method: str,
     target: str,
     parse: Callable[[Any], T],
-    body: Mapping[str, object] | None = None,
+    body: Mapping[str, object] | bytes | None = None,
     on_headers: Callable[[Mapping[str, str]], None] | None = None,
 ) -> T:
-    """A call to the control plane. Fields of `body` that are None are left out."""
+    """A call to the control plane. Fields of `body` that are None are left out; bytes are JSON."""
     config, content = call.config, b""
     headers = {**config.headers, "x-api-key": config.api_key, "idempotency-key": call.key}
     if body is not None:
         headers["content-type"] = "application/json"
-        try:
-            fields = {name: value for name, value in body.items() if value is not None}
-            content = json.dumps(fields, allow_nan=False).encode()
-        except (TypeError, ValueError) as error:
-            raise call.invalid(f"an argument cannot be sent: {error}") from None
+        content = body if isinstance(body, bytes) else as_json(call, given(body))
 
     async def once() -> T:
         response = await send(call, config._api_route, method, target, headers, content)

@@ -1,14 +1,13 @@
-"""A file's content on its way from a sandbox."""
+"""A file's content on its way from a sandbox or a volume."""
 
 import zlib
 from typing import Self
 
-from sandlot._async.connection import retrying
-from sandlot._async.link import AsyncLink
+from sandlot._async.connection import AsyncSender, retrying
 from sandlot._async.net.pool import AsyncResponse
 from sandlot._shared.call import Call
 from sandlot._shared.http import Broken
-from sandlot.exceptions import SandboxException
+from sandlot.exceptions import SandboxException, SandlotException
 
 _INFLATED_PIECE = 1 << 20
 
@@ -19,7 +18,7 @@ class AsyncFileStreamReader:
     Read it to its end, close it, or use it as a context manager.
     """
 
-    def __init__(self, link: AsyncLink, call: Call, target: str, gzip: bool) -> None:
+    def __init__(self, link: AsyncSender, call: Call, target: str, gzip: bool) -> None:
         self._link = link
         self._call = call
         self._target = target
@@ -32,11 +31,19 @@ class AsyncFileStreamReader:
 
     async def _open(self) -> AsyncResponse:
         headers = {"accept-encoding": "gzip" if self._gzip else "identity"}
+        if self._offset and not self._version:  # nothing would show that the file has changed
+            raise self._call.error(
+                self._call.refusal or SandboxException,
+                "the download broke, and cannot go on where it was",
+                code="aborted",
+                hint="Read the file again.",
+                status_code=412,
+            )
         if self._offset:  # A range cannot be empty, so it includes the last byte that came.
             headers = {"range": f"bytes={self._offset - 1}-", "if-match": self._version}
         response = await self._link.send(self._call, "GET", self._target, headers)
         self._repeated = 1 if response.status == 206 else self._offset
-        self._version = self._version if self._offset else response.headers.get("etag", '""')
+        self._version = self._version if self._offset else response.headers.get("etag", "")
         compressed = response.headers.get("content-encoding") == "gzip"
         self._inflater = zlib.decompressobj(16 + zlib.MAX_WBITS) if compressed else None
         self._response = response
@@ -99,7 +106,7 @@ class AsyncFileStreamReader:
 
 
 async def open_stream(
-    link: AsyncLink, call: Call, target: str, gzip: bool, idle_timeout: float | None
+    link: AsyncSender, call: Call, target: str, gzip: bool, idle_timeout: float | None
 ) -> AsyncFileStreamReader:
     timeout = (
         call.timeout if idle_timeout is None else call.seconds(idle_timeout, "stream_idle_timeout")
@@ -110,7 +117,7 @@ async def open_stream(
     return reader
 
 
-async def read_whole(link: AsyncLink, call: Call, target: str, gzip: bool) -> bytearray:
+async def read_whole(link: AsyncSender, call: Call, target: str, gzip: bool) -> bytearray:
     """A file that changes while its download is broken is read again from its start."""
     restarts = call.config.retry_policy.retries
     while True:
@@ -118,7 +125,7 @@ async def read_whole(link: AsyncLink, call: Call, target: str, gzip: bool) -> by
         try:
             async for piece in AsyncFileStreamReader(link, call, target, gzip):
                 content += piece
-        except SandboxException as error:
+        except SandlotException as error:
             if error.status_code not in (412, 416) or (restarts := restarts - 1) < 0:
                 raise
         else:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import unquote
 
@@ -135,6 +136,19 @@ class AsyncLink:
             # The scheme is kept, so that a token meant for TLS is never sent in the clear.
             self._grpc = Grpc(route._replace(port=grpc_port, grpc=True), grpc_mark)
         self.keepalive = max(1, int(config.retry_policy.stall_timeout / 3))
+        self.signs_of_life = 0
+        self.on_resume: list[Callable[[], None]] = []  # each is called once, in any thread
+
+    def seen_running(self) -> None:
+        """Tells the handles that a pause has stopped. They do not poll, as it may last months."""
+        self.signs_of_life += 1
+        with suppress(IndexError):  # another thread took the last
+            while self.on_resume:
+                self.on_resume.pop()()
+
+    def _headers_of(self, call: Call) -> dict[str, str]:
+        headers = {**self._headers, "idempotency-key": call.key}
+        return headers if call.wakes else {**headers, "sandlot-wake": "false"}
 
     def call(
         self,
@@ -153,8 +167,11 @@ class AsyncLink:
         body: bytes | AsyncIterator[bytes] = b"",
     ) -> AsyncResponse:
         """One try of a plain HTTP request."""
-        headers = {**self._headers, "idempotency-key": call.key, **headers}
-        return await send(call, self._route, method, target, headers, body)
+        headers = {**self._headers_of(call), **headers}
+        response = await send(call, self._route, method, target, headers, body)
+        if call.wakes:
+            self.seen_running()
+        return response
 
     async def _grpc_gets_through(self, grpc: Grpc, call: Call) -> bool:
         route = grpc.route
@@ -184,7 +201,7 @@ class AsyncLink:
         """None if Connect is to be used. The call's key makes it safe to send both."""
         if (grpc := self._grpc) is None or not await self._grpc_gets_through(grpc, call):
             return None
-        headers = {**self._headers, "idempotency-key": call.key, **headers, **_GRPC}
+        headers = {**self._headers_of(call), **headers, **_GRPC}
         if timeout is not None:  # at most 8 digits
             milliseconds = max(1, round(timeout * 1000))
             limit = f"{milliseconds}m" if milliseconds < 10**8 else f"{round(timeout)}S"
@@ -192,6 +209,8 @@ class AsyncLink:
         try:
             response = await send(call, grpc.route, "POST", path, headers, _framed(data))
             if _is_grpc(response):
+                if call.wakes:
+                    self.seen_running()
                 return response
             response.close()
         except Stalled:  # which may be the sandbox's doing, so the next try probes it again

@@ -11,6 +11,7 @@ from sandlot._shared import process_messages as wire
 from sandlot._shared.call import Busy, Call
 from sandlot._shared.collector import Chunk, End
 from sandlot._shared.encoding import encoded
+from sandlot._shared.failures import PAUSED
 from sandlot._shared.http import Broken
 from sandlot.exceptions import SandboxException, SandlotException, TimeoutException
 
@@ -68,10 +69,12 @@ class AsyncOutput:
             raise Broken("its stream did not begin with the command's start")
         self.pid, self._offset, self._messages = start.pid, start.offset, messages
         self.call.no_deadline()
+        self.call.wakes = False  # or a handle in the background would undo every pause
 
     async def next(self) -> Chunk | End:
         """Nothing follows an `End`."""
         while True:
+            was_connected = self._messages is not None
             try:
                 if self.left:
                     raise self.disconnected()
@@ -83,9 +86,13 @@ class AsyncOutput:
                 self.hang_up()
                 if not self.left:
                     await sleep(self.call.delay_after(problem))
-            except BaseException:
+            except BaseException as error:
                 self.hang_up()  # the next call, if there is one, resumes
-                raise
+                if not (isinstance(error, SandlotException) and error.code == PAUSED):
+                    raise
+                self.call.healthy()  # the pause may outlast any deadline
+                if not was_connected:  # what an old connection says may no longer be true
+                    raise
 
     async def _receive(self) -> Chunk | End | None:
         messages = self._messages
@@ -115,6 +122,7 @@ class AsyncOutput:
     async def _confirm(self, leaving: bool) -> None:
         call = self.link.call(self.call.operation, _FAREWELL_SECONDS if leaving else None)
         call.key, self._confirmed = self.call.key, self._offset or 0
+        call.wakes = False
         request = wire.confirm(self.pid, self._confirmed, leaving)
         await self.link.unary(call, wire.SERVICE + "Confirm", request, bytes)
 

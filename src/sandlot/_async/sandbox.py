@@ -4,11 +4,13 @@ import builtins
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
-from sandlot._async.connection import configure, control, retrying
-from sandlot._async.link import AsyncLink
+from sandlot._async.connection import configure, control, no_result, retrying
+from sandlot._async.identity import parse_opened
 from sandlot._async.paginator import AsyncSandboxPaginator
+from sandlot._async.pausing import AsyncPausing
+from sandlot._async.snapshots import AsyncSnapshotting
 from sandlot._shared import http, network_messages, signing
 from sandlot._shared.by_id import by_id
 from sandlot._shared.call import Call
@@ -19,16 +21,21 @@ from sandlot._shared.config import (
     checked_headers,
     merged,
 )
+from sandlot._shared.lifecycle import (
+    SandboxLifecycle,
+    SandboxOnResume,
+    SandboxOnResumeOptions,
+    lifecycle_fields,
+    resume_fields,
+)
+from sandlot._shared.mounts import SandboxVolumeMounts, mount_fields
 from sandlot._shared.network import SandboxEgressEntry, SandboxNetworkOpts, SandboxNetworkUpdate
-from sandlot._shared.previews import Previews
 from sandlot._shared.sandboxes import (
     SandboxInfo,
-    SandboxLifecycle,
     SandboxListOrder,
     SandboxLogEntry,
     SandboxMetrics,
     SandboxQuery,
-    lifecycle_fields,
     whole,
 )
 from sandlot.exceptions import (
@@ -50,23 +57,7 @@ if TYPE_CHECKING:
     from sandlot._async.native.pty import AsyncPty
 
 
-def _opened(config: ConnectionConfig, reply: Any) -> dict[str, Any]:
-    sandbox_id, token = reply["sandboxID"], reply["envdAccessToken"]
-    if not (sandbox_id.isalnum() and token.isprintable()):
-        raise ValueError("these go into headers")
-    return {
-        "link": AsyncLink(config, sandbox_id, token, reply["grpcPort"], reply["grpcMark"]),
-        "domain": reply["domain"] or config.domain,
-        "traffic_token": reply["trafficAccessToken"],
-        "previews": Previews.parse(reply),
-    }
-
-
-def _nothing(reply: object) -> None:
-    pass
-
-
-class AsyncSandbox:
+class AsyncSandbox(AsyncPausing, AsyncSnapshotting):
     """An isolated Linux machine. Get one from `create` or `connect`.
 
     As a context manager, it is killed on exit. Calls about its life also work on the class, given
@@ -78,41 +69,6 @@ class AsyncSandbox:
     """
 
     default_template: ClassVar[str] = "base"
-    default_sandbox_timeout: ClassVar[int] = 300
-    _bound: ClassVar[ApiParams] = {}
-
-    def __init__(self, *args: object, **opened: Any) -> None:
-        """For `create` and `connect` to call. A subclass passes on what it is given."""
-        if args or opened.keys() != {"link", "domain", "traffic_token", "previews"}:
-            name = type(self).__name__
-            raise TypeError(f"use {name}.create() or {name}.connect(sandbox_id)")
-        self._link: AsyncLink = opened["link"]
-        self._id: str = self._link.sandbox_id
-        self._domain: str = opened["domain"]
-        self._traffic_token: str = opened["traffic_token"]
-        self._previews: Previews = opened["previews"]
-
-    @classmethod
-    def _named(cls, sandbox_id: str) -> Self:
-        """One that is known by its id alone."""
-        self = object.__new__(cls)
-        self._id = sandbox_id
-        return self
-
-    async def _call(self, name: str, opts: ApiParams) -> Call:
-        operation, link = f"Sandbox.{name}", getattr(self, "_link", None)
-        if link and not opts:
-            config = link.config
-        else:
-            options = link.config.get_api_params(**opts) if link else merged(self._bound, opts)
-            config = await configure(options, operation, self._id)
-        call = Call(config, operation, self._id, missing=SandboxNotFoundException)
-        if not (isinstance(self._id, str) and self._id.strip(".") and self._id.isprintable()):
-            raise call.invalid(f"{self._id!r} is not a sandbox's id")
-        return call
-
-    def _path(self, prefix: str = "", suffix: str = "") -> str:
-        return f"{prefix}/sandboxes/{http.segment(self._id)}{suffix}"
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._id}>"
@@ -193,35 +149,41 @@ class AsyncSandbox:
         network: SandboxNetworkOpts | None = None,
         iam: Mapping[str, Any] | None = None,
         lifecycle: SandboxLifecycle | None = None,
-        volume_mounts: Mapping[str, Any] | None = None,
+        volume_mounts: SandboxVolumeMounts | None = None,
         logger: "Logger | None" = None,
         idempotency_key: str | None = None,
         *,
         cpu_count: int | None = None,
         memory_mb: int | None = None,
+        auto_pause: bool = False,
         **opts: Unpack[ConnectionOptions],
     ) -> Self:
         """Starts a sandbox. A retry never starts a second.
 
         Args:
-            template: By default `base`.
-            timeout: Seconds until it is killed: 300. `set_timeout` changes that.
+            template: By default `base`. A snapshot's id or name starts it from that snapshot.
+            timeout: Seconds until it is killed or paused: 300. `set_timeout` changes that.
             metadata: Labels that `list` can filter by.
             envs: Variables for every command.
             secure: Changes nothing: every sandbox needs its token.
             allow_internet_access: By default True. False denies all but `network`'s `allow_out`.
             network: What it may reach, the headers to set on the way, and who may reach its ports.
+            lifecycle: Whether it pauses at its timeout, whether a request then resumes it, and
+                how long it is kept paused. By default it is killed.
+            volume_mounts: For each absolute path, a volume or its name, or
+                `{"volume": ..., "read_only": True}`.
             idempotency_key: While the sandbox runs, a create with the same key returns it.
             cpu_count: By default the server's, 2.
             memory_mb: By default the server's, 1024.
+            auto_pause: E2B's old spelling of `lifecycle={"on_timeout": "pause"}`.
 
         Raises:
             ConfigurationException: If no server is configured or running.
-            TemplateNotFoundException: If there is no such template.
+            TemplateNotFoundException: If there is no such template or snapshot.
             RateLimitException: If the host stays full through all the retries.
             InvalidArgumentException: If the size or timeout is beyond the server's limits, or
-                `network` has an unknown key or a wrong value.
-            UnsupportedException: For `mcp`, `iam`, `volume_mounts`, or a `lifecycle` that pauses.
+                `network`, `lifecycle` or `volume_mounts` has an unknown key or a wrong value.
+            UnsupportedException: For `mcp` or `iam`.
         """
         options = merged(cls._bound, {**opts, "logger": logger})
         config = await configure(options, "Sandbox.create", None)
@@ -235,21 +197,36 @@ class AsyncSandbox:
                 call.key = checked_headers({"key": idempotency_key})["key"]
             body = {
                 "templateID": template or cls.default_template,
-                "timeout": cls.default_sandbox_timeout if timeout is None else whole(timeout),
+                "timeout": cls._lifetime(timeout),
                 "metadata": metadata and dict(metadata),
                 "envVars": envs and dict(envs),
                 "allow_internet_access": allow_internet_access,
                 "cpuCount": cpu_count,
                 "memoryMB": memory_mb,
                 "network": network_messages.for_create(network),
-                # The server refuses these with its reason, unless they are empty.
-                "iam": bool(iam) or None,
-                "volumeMounts": bool(volume_mounts) or None,
-                **lifecycle_fields(lifecycle or {}),
+                "iam": bool(iam) or None,  # which the server refuses, with its reason
+                "volumeMounts": mount_fields(volume_mounts or {}) or None,
+                **lifecycle_fields(lifecycle or {}, auto_pause),
             }
         except InvalidArgumentException as error:
             raise call.claim(error) from None
-        return cls(**await control(call, "POST", "/v2/sandboxes", partial(_opened, config), body))
+        if body["templateID"] != AsyncSandbox.default_template:  # it may have memory to restore
+            call.expect_silence()
+        return cls(
+            **await control(call, "POST", "/v2/sandboxes", partial(parse_opened, config), body)
+        )
+
+    @classmethod
+    async def beta_create(
+        cls,
+        template: str | None = None,
+        timeout: int | None = None,
+        auto_pause: bool = False,
+        *args: Any,
+        **options: Any,
+    ) -> Self:
+        """E2B's old name for `create`, whose further arguments follow `auto_pause`."""
+        return await cls.create(template, timeout, *args, auto_pause=auto_pause, **options)
 
     @classmethod
     def list(
@@ -260,7 +237,7 @@ class AsyncSandbox:
         order: SandboxListOrder | None = None,
         **opts: Unpack[ApiParams],
     ) -> AsyncSandboxPaginator:
-        """Lists sandboxes, by default newest first, in pages of `limit`: 100 at most."""
+        """Lists sandboxes, paused ones too, newest first, in pages of `limit`: 100 at most."""
         return AsyncSandboxPaginator(query, limit, next_token, order, **merged(cls._bound, opts))
 
     @by_id
@@ -268,25 +245,44 @@ class AsyncSandbox:
         self,
         timeout: int | None = None,
         *,
-        on_resume: Literal["restore", "reboot"] | Mapping[str, Any] | None = "restore",
+        on_resume: SandboxOnResume | SandboxOnResumeOptions | None = "restore",
         **opts: Unpack[ApiParams],
     ) -> "AsyncSandbox":
-        """Gets a running sandbox, and has it last at least `timeout` more seconds: 300.
+        """Gets a sandbox, resumed if it was paused, to last at least `timeout` more seconds.
 
-        `on_resume` applies only to a paused sandbox.
+        Args:
+            timeout: By default 300.
+            on_resume: Applies only to a paused sandbox. "reboot" drops its memory and starts it
+                from its files. A dict takes that as `action`, and a `cpu_count` and `memory_mb`.
+
+        Raises:
+            RateLimitException: If the host has no room to resume it.
+            SandboxException: With the code `restore_failed`, if its memory cannot be restored.
         """
         call = await self._call("connect", opts)
-        body = {"timeout": self.default_sandbox_timeout if timeout is None else whole(timeout)}
+        try:
+            body = {"timeout": self._lifetime(timeout), **resume_fields(on_resume)}
+        except InvalidArgumentException as error:
+            raise call.claim(error) from None
+        call.expect_silence()
         path = self._path("/v2", "/connect")
-        opened = await control(call, "POST", path, partial(_opened, call.config), body)
+        opened = await control(call, "POST", path, partial(parse_opened, call.config), body)
+        self._seen_running()
         return self if hasattr(self, "_link") else type(self)(**opened)
+
+    async def _prolong(self, seconds: int, **opts: Unpack[ApiParams]) -> None:
+        """As `connect`, except that a paused sandbox stays paused."""
+        call = await self._call("connect", opts)
+        await control(
+            call, "POST", self._path(suffix="/refreshes"), no_result, {"duration": seconds}
+        )
 
     @by_id
     async def kill(self, **opts: Unpack[ApiParams]) -> bool:
-        """Ends the sandbox and deletes its data. False if it had already ended."""
+        """Ends the sandbox, paused or not, and deletes its data. False if it had already ended."""
         call = await self._call("kill", opts)
         try:
-            await control(call, "DELETE", self._path(), _nothing)
+            await control(call, "DELETE", self._path(), no_result)
         except SandboxNotFoundException:
             return call.may_have_acted
         return True
@@ -296,7 +292,7 @@ class AsyncSandbox:
         """Has it end `timeout` seconds from now, which may be sooner than it would have."""
         call = await self._call("set_timeout", opts)
         await control(
-            call, "POST", self._path(suffix="/timeout"), _nothing, {"timeout": whole(timeout)}
+            call, "POST", self._path(suffix="/timeout"), no_result, {"timeout": whole(timeout)}
         )
 
     @by_id
@@ -315,7 +311,7 @@ class AsyncSandbox:
         """
         call = await self._call("resize", opts)
         body = {"cpuCount": cpu_count, "memoryMB": memory_mb}
-        await control(call, "POST", self._path("/sandlot/v1", "/resize"), _nothing, body)
+        await control(call, "POST", self._path("/sandlot/v1", "/resize"), no_result, body)
 
     @by_id
     async def update_network(
@@ -333,7 +329,7 @@ class AsyncSandbox:
             body = network_messages.for_update(network)
         except InvalidArgumentException as error:
             raise call.claim(error) from None
-        await control(call, "PUT", self._path(suffix="/network"), _nothing, body)
+        await control(call, "PUT", self._path(suffix="/network"), no_result, body)
 
     @by_id
     async def get_egress_log(self, **opts: Unpack[ApiParams]) -> builtins.list[SandboxEgressEntry]:
@@ -348,7 +344,7 @@ class AsyncSandbox:
 
     @by_id
     async def get_info(self, **opts: Unpack[ApiParams]) -> SandboxInfo:
-        """Its template, size, metadata, network and times."""
+        """Its state, template, size, metadata, network, volumes and times."""
         call = await self._call("get_info", opts)
         return await control(call, "GET", self._path(), SandboxInfo._parse)
 
@@ -381,7 +377,7 @@ class AsyncSandbox:
         )
 
     async def is_running(self, request_timeout: float | None = None) -> bool:
-        """False once it has ended. A server that cannot be reached raises instead."""
+        """False if it has ended or is paused. A server that cannot be reached raises instead."""
         call = self._link.call("Sandbox.is_running", request_timeout)
 
         async def once() -> None:

@@ -1,11 +1,20 @@
-"""Files' content on its way to a sandbox."""
+"""Files' content on its way to a sandbox or a volume."""
 
 import os
 import zlib
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from contextlib import suppress
+from functools import partial
 from inspect import iscoroutinefunction
-from typing import Any
+from typing import Any, TypeVar
 
 from sandlot._async.connection import read_json, retrying
 from sandlot._async.link import AsyncLink
@@ -16,6 +25,8 @@ from sandlot._shared.entries import FileType, WriteInfo
 from sandlot._shared.http import Broken
 
 PIECE = 1 << 20  # content under this size goes in one request
+
+T = TypeVar("T")
 
 
 def _written(reply: Any) -> list[WriteInfo]:
@@ -81,10 +92,20 @@ async def _post(
 async def upload(
     link: AsyncLink, call: Call, target: str, headers: Mapping[str, str], data: Any, gzip: bool
 ) -> list[WriteInfo]:
-    source = _Source(call, data)
     headers = {**headers, "content-type": "application/octet-stream"}
     if gzip:
         headers["content-encoding"] = "gzip"
+    return await deliver(call, partial(_post, link, call, target, headers), data, gzip)
+
+
+async def deliver(
+    call: Call,
+    send: Callable[[bytes | AsyncIterator[bytes]], Awaitable[T]],
+    data: Any,
+    gzip: bool = False,
+) -> T:
+    """`send` makes one try, with the body that it is given."""
+    source = _Source(call, data)
 
     def content() -> AsyncIterator[bytes]:
         return _compressed(source.pieces()) if gzip else source.pieces()
@@ -96,7 +117,7 @@ async def upload(
             break
     if len(head) < PIECE:
         call.progress()
-        return await retrying(call, lambda: _post(link, call, target, headers, bytes(head)))
+        return await retrying(call, lambda: send(bytes(head)))
 
     past_head = False
 
@@ -110,10 +131,10 @@ async def upload(
             yield piece
         call.progress()
 
-    async def once() -> list[WriteInfo]:
+    async def once() -> T:
         nonlocal rest
         try:
-            return await _post(link, call, target, headers, body())
+            return await send(body())
         except (Broken, Busy) as problem:
             if past_head:
                 if not source.rewind():

@@ -46,6 +46,7 @@ class AsyncWatcher:
         call = self.link.call(OPERATION, request_timeout)
         call.timeout = call.timeout and call.timeout + wait
         call.progress()
+        call.wakes = not wait  # or a watch in the background would undo every pause
         call.key = self._unanswered = self._unanswered or call.key
         request = pb.GetWatcherEventsRequest(watcher_id=self._id, wait_ms=round(wait * 1000))
         reply = await self.link.unary(
@@ -59,6 +60,7 @@ class AsyncWatcher:
 
     async def remove(self, request_timeout: float | None) -> None:
         call = self.link.call(OPERATION, request_timeout)
+        call.wakes = False
         request = pb.RemoveWatcherRequest(watcher_id=self._id).to_binary()
         with suppress(NotFoundException, SandboxNotRunningException):
             await self.link.unary(

@@ -6,7 +6,9 @@ from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R", covariant=True)
+S = TypeVar("S", covariant=True)
 
 
 class _ClassForm(Protocol[P, R]):
@@ -34,3 +36,27 @@ class by_id(Generic[P, R]):
             return self.method(sandbox, *args, **kwargs)
 
         return on_class
+
+
+class dual(Generic[Q, S, P, R]):
+    """One name for a class method and a method whose arguments differ, as `Volume.list` is."""
+
+    def __init__(
+        self,
+        on_class: Callable[Concatenate[Any, Q], S],
+        method: Callable[Concatenate[Any, P], R],
+    ) -> None:
+        self.on_class: Any = on_class
+        self.method = method
+        self.__doc__ = method.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Callable[Q, S]: ...
+
+    @overload
+    def __get__(self, instance: object, owner: type) -> Callable[P, R]: ...
+
+    def __get__(self, instance: object, owner: Any) -> Any:
+        if instance is None:
+            return self.on_class.__get__(None, owner)
+        return MethodType(self.method, instance)

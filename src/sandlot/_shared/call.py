@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from sandlot._shared.config import ConnectionConfig, seconds
@@ -16,6 +17,7 @@ from sandlot.exceptions import (
 
 _RETRIES_FOR_A_STRANGER = 2
 _LAST_LOOK = 0.001
+_SAVING_SECONDS = 900.0
 
 E = TypeVar("E", bound=SandlotException)
 
@@ -32,7 +34,14 @@ class Busy(Exception):
         self.retry_after = retry_after
 
 
+class Interrupted(Busy):
+    """The sandbox is being paused or saved. The server holds the next try until that is done."""
+
+
 class Call:
+    hints: Mapping[str, str] = {}  # by code, where this operation has a better one than the usual
+    refusal: type[SandlotException] | None = None  # where E2B has one error for most refusals
+
     def __init__(
         self,
         config: ConnectionConfig,
@@ -49,15 +58,20 @@ class Call:
         self.route = config._api_route  # of the latest try
         self.may_have_acted = False  # in a try whose answer was lost
         self.may_block = False  # in the sandbox, so that silence is no sign of failure
+        self.wakes = True  # a paused sandbox that has auto-resume
         self._failures = 0
         self._deadline: float | None = None
+        self._slow = False
+        self._chose_timeout = config.chose_timeout or request_timeout is not None
         self.timeout = config.request_timeout
         if request_timeout is not None:
             self.timeout = self.seconds(request_timeout, "request_timeout")
         self.progress()
 
     def error(self, kind: type[E], message: str, **details: Any) -> E:
-        return kind(message, operation=self.operation, sandbox_id=self.sandbox_id, **details)
+        error = kind(message, operation=self.operation, sandbox_id=self.sandbox_id, **details)
+        error.hint = self.hints.get(error.code, error.hint)
+        return error
 
     def invalid(self, message: str, **details: Any) -> InvalidArgumentException:
         return self.error(InvalidArgumentException, message, **details)
@@ -73,17 +87,30 @@ class Call:
         except InvalidArgumentException as error:
             raise self.claim(error) from None
 
+    @property
+    def _limit(self) -> float | None:
+        return _SAVING_SECONDS if self._slow and not self._chose_timeout else self.timeout
+
     def progress(self) -> None:
         """Starts `request_timeout` afresh."""
-        self._deadline = self.timeout and time.monotonic() + self.timeout
+        self._deadline = self._limit and time.monotonic() + self._limit
+
+    def expect_silence(self) -> None:
+        """The answer waits for a sandbox to be saved or restored, which can take minutes.
+
+        A silent connection is still replaced, since it may be dead, but that costs no retry.
+        """
+        self._slow = True
+        self.progress()
 
     def no_deadline(self) -> None:
         """For a stream that has begun, and may now be quiet for ever."""
-        self._deadline = None
+        self._deadline, self._slow = None, False
 
     def healthy(self) -> None:
         """For a stream that has delivered something. Its next break gets all the retries."""
-        self._failures, self._deadline = 0, None
+        self._failures = 0
+        self.no_deadline()
 
     def patience(self) -> float | None:
         """How long the next wait on the network may take."""
@@ -96,15 +123,22 @@ class Call:
     def delay_after(self, problem: Broken | Busy) -> float:
         """Seconds to wait before the next try. Raises the call's error if there is to be none."""
         policy = self.config.retry_policy
-        if self._deadline is None:
+        if isinstance(problem, Interrupted) and not self._slow:
+            self.expect_silence()
+        elif self._deadline is None:
             self.progress()
         left = float("inf") if self._deadline is None else self._deadline - time.monotonic()
         if isinstance(problem, Stalled) and left <= _LAST_LOOK:
-            message = f"{self.operation} made no progress for {self.timeout:g} s"
+            message = f"{self.operation} made no progress for {self._limit:g} s"
             hint = "Pass a larger `request_timeout`, or 0 for none."
             raise self.error(TimeoutException, message, hint=hint) from None
-        if isinstance(problem, Stalled) and self.may_block:
+        if isinstance(problem, Stalled) and (self.may_block or self._slow):
+            self.may_have_acted = True
             return 0
+        if isinstance(problem, Interrupted) and policy.retries and left > policy.backoff:
+            # It is no failure, and a quiet command may sit through any number of snapshots.
+            self.may_have_acted = True
+            return policy.backoff
 
         allowed = policy.retries
         if self.route not in answered and not self.config.chose_retries:

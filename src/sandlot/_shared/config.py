@@ -61,7 +61,8 @@ class ConnectionOptions(TypedDict, total=False):
     domain: str | None
     """The suffix for `get_host`, if the server gives none. It is never dialled."""
     request_timeout: float | None
-    """Seconds that a call, with its retries, may go without progress: 60, or 0 for no limit."""
+    """Seconds that a call, with its retries, may go without progress: 60, or 0 for no limit.
+    For a call that saves or restores a sandbox, by default 900."""
     retries: int | RetryPolicy | None
     """A count, or a whole policy. By default 10, or 2 until the server has first answered."""
     headers: Mapping[str, str] | None
@@ -146,6 +147,7 @@ class ConnectionConfig:
         self.request_timeout = (
             DEFAULT_REQUEST_TIMEOUT if timeout is None else seconds(timeout, "request_timeout")
         )
+        self.chose_timeout = timeout is not None
         self.chose_retries = retries is not None
         if not isinstance(retries, RetryPolicy):
             retries = RetryPolicy() if retries is None else RetryPolicy(retries)

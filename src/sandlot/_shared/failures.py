@@ -5,9 +5,14 @@ import time
 from collections.abc import Mapping
 
 from sandlot import exceptions as errors
-from sandlot._shared.call import Busy, Call
+from sandlot._shared.call import Busy, Call, Interrupted
 
+PAUSED = "sandbox_paused"
+
+# An RPC's error has no room for an `error_code`, so these are told by their words.
 _GONE = "was not found"
+_IS_PAUSED = "is paused"
+_INTERRUPTED = "was interrupted"
 _STATUSES: dict[int, str] = {
     400: "invalid_argument",
     401: "unauthenticated",
@@ -36,6 +41,12 @@ _HINTS = {
     "idempotency_request_mismatch": "Use a new `idempotency_key` for each different request.",
     "out_of_range": "Read sooner or faster, or have the sandbox write to a file.",
     "permission_denied": "Not even root may do this there.",
+    "restore_failed": 'To start it from its files alone, call `connect(on_resume="reboot")`.',
+    PAUSED: "Resume it with `connect()`.",
+}
+_PAUSED_KINDS: dict[int | None, type[errors.SandlotException]] = {
+    404: errors.SandboxNotFoundException,
+    409: errors.SandboxException,
 }
 
 
@@ -43,10 +54,19 @@ def from_code(
     call: Call, code: str, message: str, status: int | None = None
 ) -> errors.SandlotException | Busy:
     """`code` is one of Connect's, or an `error_code`."""
+    if code == PAUSED or (code == "unavailable" and _GONE in message and _IS_PAUSED in message):
+        paused = _PAUSED_KINDS.get(status, errors.SandboxNotRunningException)
+        return call.error(paused, message, code=PAUSED, hint=_HINTS[PAUSED], status_code=status)
     if code == "unavailable" and _GONE in message:
         return call.error(errors.SandboxNotRunningException, message, status_code=status)
     if code in ("unavailable", "canceled"):
-        return Busy(call.error(errors.SandboxUnreachableException, message, status_code=status))
+        error = call.error(errors.SandboxUnreachableException, message, status_code=status)
+        return Interrupted(error) if _INTERRUPTED in message else Busy(error)
+    if call.refusal and code not in ("not_found", "unauthenticated", "resource_exhausted"):
+        if status == 409 and "already exists" in message:
+            code = "already_exists"
+        hint = _KINDS[code].hint if code in _KINDS else _HINTS.get(code)
+        return call.error(call.refusal, message, code=code, hint=hint, status_code=status)
     if kind := call.missing if code == "not_found" else _KINDS.get(code):
         return call.error(kind, message, status_code=status)
     hint = _HINTS.get(code)
@@ -70,6 +90,8 @@ def from_response(
             status, errors.SandboxUnreachableException
         )
         error = call.error(kind, message, status_code=status)
+        if status == 503 and _INTERRUPTED in message:
+            return Interrupted(error)
         return Busy(error, _retry_after(headers.get("retry-after", "0")))
     if code is None:  # a proxy's 404 must not pass for a missing file or sandbox
         return stranger(call, message, status)

@@ -1,7 +1,6 @@
 """What the SDK takes and returns about sandboxes, and its form in the control plane's JSON."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -9,8 +8,8 @@ from typing import Any, Literal, Self, TypedDict
 from urllib.parse import quote
 
 from sandlot._shared import network_messages
+from sandlot._shared.lifecycle import SandboxPauseState, SnapshotMode
 from sandlot._shared.network import SandboxNetworkInfo
-from sandlot.exceptions import InvalidArgumentException
 
 SandboxListOrder = Literal["asc", "desc"]
 
@@ -18,28 +17,6 @@ SandboxListOrder = Literal["asc", "desc"]
 class SandboxState(StrEnum):
     PAUSED = "paused"
     RUNNING = "running"
-
-
-class SandboxLifecycle(TypedDict, total=False):
-    on_timeout: Literal["pause", "kill"] | Mapping[str, Any]
-    auto_resume: bool
-    paused_retention: int
-
-
-def lifecycle_fields(lifecycle: SandboxLifecycle) -> dict[str, object]:
-    on_timeout = lifecycle.get("on_timeout") or "kill"
-    action = on_timeout if isinstance(on_timeout, str) else on_timeout.get("action")
-    if action not in ("pause", "kill") or lifecycle.keys() - SandboxLifecycle.__optional_keys__:
-        raise InvalidArgumentException(
-            'a lifecycle has on_timeout ("pause" or "kill"), auto_resume and paused_retention'
-        )
-    if action == "kill" and not isinstance(on_timeout, str) and len(on_timeout) > 1:
-        raise InvalidArgumentException('only the action "pause" takes further options')
-    return {
-        "autoPause": action == "pause" or None,
-        "autoResume": {"enabled": True} if lifecycle.get("auto_resume") else None,
-        "pausedRetentionSeconds": lifecycle.get("paused_retention"),
-    }
 
 
 def whole(seconds: float) -> float:
@@ -51,6 +28,11 @@ class SandboxInfoLifecycle(TypedDict):
     on_timeout: Literal["pause", "kill"]
     auto_resume: bool
     paused_retention: int | None
+
+
+def _mount(data: dict[str, Any]) -> dict[str, Any]:
+    mount = {"name": data["name"], "path": data["path"]}
+    return {**mount, "read_only": True} if data.get("readOnly") else mount
 
 
 @dataclass
@@ -71,9 +53,16 @@ class SandboxInfo:
     network: SandboxNetworkInfo | None = None
     """From `get_info`, not from `list`."""
     lifecycle: SandboxInfoLifecycle | None = None
-    volume_mounts: list[dict[str, str]] = field(default_factory=list)
+    volume_mounts: list[dict[str, Any]] = field(default_factory=list)
+    """The `name` and `path` of each, and `read_only` if it is."""
     envd_unresponsive_at_pause: bool | None = None
     paused_expires_at: datetime | None = None
+    """When it is to be deleted, if it is paused and has a retention."""
+    pause_mode: SnapshotMode | None = None
+    """While it is paused: whether its memory was kept."""
+    pause_state: SandboxPauseState | None = None
+    pause_note: str | None = None
+    """Why it stays frozen, or lost its memory. From `get_info`, not from `list`."""
 
     @classmethod
     def _parse(cls, data: dict[str, Any]) -> Self:
@@ -82,6 +71,7 @@ class SandboxInfo:
             auto_resume=data["lifecycle"]["autoResume"],
             paused_retention=data["pausedRetentionSeconds"],
         )
+        expiry = data.get("expiresAt")
         return cls(
             sandbox_id=data["sandboxID"],
             sandbox_domain=data.get("domain"),
@@ -97,7 +87,11 @@ class SandboxInfo:
             allow_internet_access=data.get("allowInternetAccess"),
             network=network_messages.parse(data["network"]) if "network" in data else None,
             lifecycle=lifecycle,
-            volume_mounts=data["volumeMounts"],
+            volume_mounts=[*map(_mount, data["volumeMounts"])],
+            paused_expires_at=datetime.fromisoformat(expiry) if expiry else None,
+            pause_mode=data.get("pauseMode"),
+            pause_state=data.get("pauseState"),
+            pause_note=data.get("pauseNote"),
         )
 
 

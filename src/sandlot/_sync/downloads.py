@@ -1,15 +1,14 @@
 # Generated from _async/downloads.py by scripts/generate. Do not edit.
-"""A file's content on its way from a sandbox."""
+"""A file's content on its way from a sandbox or a volume."""
 
 import zlib
 from typing import Self
 
 from sandlot._shared.call import Call
 from sandlot._shared.http import Broken
-from sandlot._sync.connection import retrying
-from sandlot._sync.link import Link
+from sandlot._sync.connection import Sender, retrying
 from sandlot._sync.net.pool import Response
-from sandlot.exceptions import SandboxException
+from sandlot.exceptions import SandboxException, SandlotException
 
 _INFLATED_PIECE = 1 << 20
 
@@ -20,7 +19,7 @@ class FileStreamReader:
     Read it to its end, close it, or use it as a context manager.
     """
 
-    def __init__(self, link: Link, call: Call, target: str, gzip: bool) -> None:
+    def __init__(self, link: Sender, call: Call, target: str, gzip: bool) -> None:
         self._link = link
         self._call = call
         self._target = target
@@ -33,11 +32,19 @@ class FileStreamReader:
 
     def _open(self) -> Response:
         headers = {"accept-encoding": "gzip" if self._gzip else "identity"}
+        if self._offset and not self._version:  # nothing would show that the file has changed
+            raise self._call.error(
+                self._call.refusal or SandboxException,
+                "the download broke, and cannot go on where it was",
+                code="aborted",
+                hint="Read the file again.",
+                status_code=412,
+            )
         if self._offset:  # A range cannot be empty, so it includes the last byte that came.
             headers = {"range": f"bytes={self._offset - 1}-", "if-match": self._version}
         response = self._link.send(self._call, "GET", self._target, headers)
         self._repeated = 1 if response.status == 206 else self._offset
-        self._version = self._version if self._offset else response.headers.get("etag", '""')
+        self._version = self._version if self._offset else response.headers.get("etag", "")
         compressed = response.headers.get("content-encoding") == "gzip"
         self._inflater = zlib.decompressobj(16 + zlib.MAX_WBITS) if compressed else None
         self._response = response
@@ -100,7 +107,7 @@ class FileStreamReader:
 
 
 def open_stream(
-    link: Link, call: Call, target: str, gzip: bool, idle_timeout: float | None
+    link: Sender, call: Call, target: str, gzip: bool, idle_timeout: float | None
 ) -> FileStreamReader:
     timeout = (
         call.timeout if idle_timeout is None else call.seconds(idle_timeout, "stream_idle_timeout")
@@ -111,7 +118,7 @@ def open_stream(
     return reader
 
 
-def read_whole(link: Link, call: Call, target: str, gzip: bool) -> bytearray:
+def read_whole(link: Sender, call: Call, target: str, gzip: bool) -> bytearray:
     """A file that changes while its download is broken is read again from its start."""
     restarts = call.config.retry_policy.retries
     while True:
@@ -119,7 +126,7 @@ def read_whole(link: Link, call: Call, target: str, gzip: bool) -> bytearray:
         try:
             for piece in FileStreamReader(link, call, target, gzip):
                 content += piece
-        except SandboxException as error:
+        except SandlotException as error:
             if error.status_code not in (412, 416) or (restarts := restarts - 1) < 0:
                 raise
         else:

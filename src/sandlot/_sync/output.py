@@ -9,6 +9,7 @@ from sandlot._shared import process_messages as wire
 from sandlot._shared.call import Busy, Call
 from sandlot._shared.collector import Chunk, End
 from sandlot._shared.encoding import encoded
+from sandlot._shared.failures import PAUSED
 from sandlot._shared.http import Broken
 from sandlot._sync.connection import retrying
 from sandlot._sync.link import Link, Messages
@@ -65,10 +66,12 @@ class Output:
             raise Broken("its stream did not begin with the command's start")
         self.pid, self._offset, self._messages = start.pid, start.offset, messages
         self.call.no_deadline()
+        self.call.wakes = False  # or a handle in the background would undo every pause
 
     def next(self) -> Chunk | End:
         """Nothing follows an `End`."""
         while True:
+            was_connected = self._messages is not None
             try:
                 if self.left:
                     raise self.disconnected()
@@ -80,9 +83,13 @@ class Output:
                 self.hang_up()
                 if not self.left:
                     sleep(self.call.delay_after(problem))
-            except BaseException:
+            except BaseException as error:
                 self.hang_up()  # the next call, if there is one, resumes
-                raise
+                if not (isinstance(error, SandlotException) and error.code == PAUSED):
+                    raise
+                self.call.healthy()  # the pause may outlast any deadline
+                if not was_connected:  # what an old connection says may no longer be true
+                    raise
 
     def _receive(self) -> Chunk | End | None:
         messages = self._messages
@@ -112,6 +119,7 @@ class Output:
     def _confirm(self, leaving: bool) -> None:
         call = self.link.call(self.call.operation, _FAREWELL_SECONDS if leaving else None)
         call.key, self._confirmed = self.call.key, self._offset or 0
+        call.wakes = False
         request = wire.confirm(self.pid, self._confirmed, leaving)
         self.link.unary(call, wire.SERVICE + "Confirm", request, bytes)
 

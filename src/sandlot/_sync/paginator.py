@@ -10,6 +10,7 @@ from sandlot._shared.call import Call
 from sandlot._shared.config import ApiParams, merged
 from sandlot._shared.sandboxes import SandboxInfo, SandboxListOrder, SandboxQuery
 from sandlot._shared.secrets import SecretInfo, as_secret_errors
+from sandlot._shared.snapshots import SnapshotInfo
 from sandlot._sync.connection import configure, control
 from sandlot.exceptions import SandboxException, SandlotException, SecretException
 
@@ -91,6 +92,29 @@ class SandboxPaginator(_Paginator[SandboxInfo]):
     def _page(self, call: Call) -> list[SandboxInfo]:
         filters = (self.query or SandboxQuery())._parameters()
         return self._get(call, "/v2/sandboxes", SandboxInfo._parse, **filters, order=self._order)
+
+
+class SnapshotPaginator(_Paginator[SnapshotInfo]):
+    """Iterate over it for every snapshot, or call `next_items` while `has_next` is true."""
+
+    _operation = "Sandbox.list_snapshots"
+    _error = SandboxException
+
+    def __init__(
+        self,
+        sandbox_id: str | None = None,
+        limit: int | None = None,
+        next_token: str | None = None,
+        name: str | None = None,
+        **opts: Unpack[ApiParams],
+    ) -> None:
+        super().__init__(limit, next_token, **opts)
+        self.sandbox_id = sandbox_id
+        self.name = name
+
+    def _page(self, call: Call) -> list[SnapshotInfo]:
+        filters = {"sandboxID": self.sandbox_id or None, "name": self.name or None}
+        return self._get(call, "/snapshots", SnapshotInfo._parse, **filters)
 
 
 class SecretPaginator(_Paginator[SecretInfo]):

@@ -5,7 +5,7 @@ import builtins
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
 from sandlot._shared import http, network_messages, signing
 from sandlot._shared.by_id import by_id
@@ -17,21 +17,28 @@ from sandlot._shared.config import (
     checked_headers,
     merged,
 )
+from sandlot._shared.lifecycle import (
+    SandboxLifecycle,
+    SandboxOnResume,
+    SandboxOnResumeOptions,
+    lifecycle_fields,
+    resume_fields,
+)
+from sandlot._shared.mounts import SandboxVolumeMounts, mount_fields
 from sandlot._shared.network import SandboxEgressEntry, SandboxNetworkOpts, SandboxNetworkUpdate
-from sandlot._shared.previews import Previews
 from sandlot._shared.sandboxes import (
     SandboxInfo,
-    SandboxLifecycle,
     SandboxListOrder,
     SandboxLogEntry,
     SandboxMetrics,
     SandboxQuery,
-    lifecycle_fields,
     whole,
 )
-from sandlot._sync.connection import configure, control, retrying
-from sandlot._sync.link import Link
+from sandlot._sync.connection import configure, control, no_result, retrying
+from sandlot._sync.identity import parse_opened
 from sandlot._sync.paginator import SandboxPaginator
+from sandlot._sync.pausing import Pausing
+from sandlot._sync.snapshots import Snapshotting
 from sandlot.exceptions import (
     InvalidArgumentException,
     SandboxNotFoundException,
@@ -51,23 +58,7 @@ if TYPE_CHECKING:
     from sandlot._sync.native.pty import Pty
 
 
-def _opened(config: ConnectionConfig, reply: Any) -> dict[str, Any]:
-    sandbox_id, token = reply["sandboxID"], reply["envdAccessToken"]
-    if not (sandbox_id.isalnum() and token.isprintable()):
-        raise ValueError("these go into headers")
-    return {
-        "link": Link(config, sandbox_id, token, reply["grpcPort"], reply["grpcMark"]),
-        "domain": reply["domain"] or config.domain,
-        "traffic_token": reply["trafficAccessToken"],
-        "previews": Previews.parse(reply),
-    }
-
-
-def _nothing(reply: object) -> None:
-    pass
-
-
-class Sandbox:
+class Sandbox(Pausing, Snapshotting):
     """An isolated Linux machine. Get one from `create` or `connect`.
 
     As a context manager, it is killed on exit. Calls about its life also work on the class, given
@@ -79,41 +70,6 @@ class Sandbox:
     """
 
     default_template: ClassVar[str] = "base"
-    default_sandbox_timeout: ClassVar[int] = 300
-    _bound: ClassVar[ApiParams] = {}
-
-    def __init__(self, *args: object, **opened: Any) -> None:
-        """For `create` and `connect` to call. A subclass passes on what it is given."""
-        if args or opened.keys() != {"link", "domain", "traffic_token", "previews"}:
-            name = type(self).__name__
-            raise TypeError(f"use {name}.create() or {name}.connect(sandbox_id)")
-        self._link: Link = opened["link"]
-        self._id: str = self._link.sandbox_id
-        self._domain: str = opened["domain"]
-        self._traffic_token: str = opened["traffic_token"]
-        self._previews: Previews = opened["previews"]
-
-    @classmethod
-    def _named(cls, sandbox_id: str) -> Self:
-        """One that is known by its id alone."""
-        self = object.__new__(cls)
-        self._id = sandbox_id
-        return self
-
-    def _call(self, name: str, opts: ApiParams) -> Call:
-        operation, link = f"Sandbox.{name}", getattr(self, "_link", None)
-        if link and not opts:
-            config = link.config
-        else:
-            options = link.config.get_api_params(**opts) if link else merged(self._bound, opts)
-            config = configure(options, operation, self._id)
-        call = Call(config, operation, self._id, missing=SandboxNotFoundException)
-        if not (isinstance(self._id, str) and self._id.strip(".") and self._id.isprintable()):
-            raise call.invalid(f"{self._id!r} is not a sandbox's id")
-        return call
-
-    def _path(self, prefix: str = "", suffix: str = "") -> str:
-        return f"{prefix}/sandboxes/{http.segment(self._id)}{suffix}"
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._id}>"
@@ -194,35 +150,41 @@ class Sandbox:
         network: SandboxNetworkOpts | None = None,
         iam: Mapping[str, Any] | None = None,
         lifecycle: SandboxLifecycle | None = None,
-        volume_mounts: Mapping[str, Any] | None = None,
+        volume_mounts: SandboxVolumeMounts | None = None,
         logger: "Logger | None" = None,
         idempotency_key: str | None = None,
         *,
         cpu_count: int | None = None,
         memory_mb: int | None = None,
+        auto_pause: bool = False,
         **opts: Unpack[ConnectionOptions],
     ) -> Self:
         """Starts a sandbox. A retry never starts a second.
 
         Args:
-            template: By default `base`.
-            timeout: Seconds until it is killed: 300. `set_timeout` changes that.
+            template: By default `base`. A snapshot's id or name starts it from that snapshot.
+            timeout: Seconds until it is killed or paused: 300. `set_timeout` changes that.
             metadata: Labels that `list` can filter by.
             envs: Variables for every command.
             secure: Changes nothing: every sandbox needs its token.
             allow_internet_access: By default True. False denies all but `network`'s `allow_out`.
             network: What it may reach, the headers to set on the way, and who may reach its ports.
+            lifecycle: Whether it pauses at its timeout, whether a request then resumes it, and
+                how long it is kept paused. By default it is killed.
+            volume_mounts: For each absolute path, a volume or its name, or
+                `{"volume": ..., "read_only": True}`.
             idempotency_key: While the sandbox runs, a create with the same key returns it.
             cpu_count: By default the server's, 2.
             memory_mb: By default the server's, 1024.
+            auto_pause: E2B's old spelling of `lifecycle={"on_timeout": "pause"}`.
 
         Raises:
             ConfigurationException: If no server is configured or running.
-            TemplateNotFoundException: If there is no such template.
+            TemplateNotFoundException: If there is no such template or snapshot.
             RateLimitException: If the host stays full through all the retries.
             InvalidArgumentException: If the size or timeout is beyond the server's limits, or
-                `network` has an unknown key or a wrong value.
-            UnsupportedException: For `mcp`, `iam`, `volume_mounts`, or a `lifecycle` that pauses.
+                `network`, `lifecycle` or `volume_mounts` has an unknown key or a wrong value.
+            UnsupportedException: For `mcp` or `iam`.
         """
         options = merged(cls._bound, {**opts, "logger": logger})
         config = configure(options, "Sandbox.create", None)
@@ -236,21 +198,34 @@ class Sandbox:
                 call.key = checked_headers({"key": idempotency_key})["key"]
             body = {
                 "templateID": template or cls.default_template,
-                "timeout": cls.default_sandbox_timeout if timeout is None else whole(timeout),
+                "timeout": cls._lifetime(timeout),
                 "metadata": metadata and dict(metadata),
                 "envVars": envs and dict(envs),
                 "allow_internet_access": allow_internet_access,
                 "cpuCount": cpu_count,
                 "memoryMB": memory_mb,
                 "network": network_messages.for_create(network),
-                # The server refuses these with its reason, unless they are empty.
-                "iam": bool(iam) or None,
-                "volumeMounts": bool(volume_mounts) or None,
-                **lifecycle_fields(lifecycle or {}),
+                "iam": bool(iam) or None,  # which the server refuses, with its reason
+                "volumeMounts": mount_fields(volume_mounts or {}) or None,
+                **lifecycle_fields(lifecycle or {}, auto_pause),
             }
         except InvalidArgumentException as error:
             raise call.claim(error) from None
-        return cls(**control(call, "POST", "/v2/sandboxes", partial(_opened, config), body))
+        if body["templateID"] != Sandbox.default_template:  # it may have memory to restore
+            call.expect_silence()
+        return cls(**control(call, "POST", "/v2/sandboxes", partial(parse_opened, config), body))
+
+    @classmethod
+    def beta_create(
+        cls,
+        template: str | None = None,
+        timeout: int | None = None,
+        auto_pause: bool = False,
+        *args: Any,
+        **options: Any,
+    ) -> Self:
+        """E2B's old name for `create`, whose further arguments follow `auto_pause`."""
+        return cls.create(template, timeout, *args, auto_pause=auto_pause, **options)
 
     @classmethod
     def list(
@@ -261,7 +236,7 @@ class Sandbox:
         order: SandboxListOrder | None = None,
         **opts: Unpack[ApiParams],
     ) -> SandboxPaginator:
-        """Lists sandboxes, by default newest first, in pages of `limit`: 100 at most."""
+        """Lists sandboxes, paused ones too, newest first, in pages of `limit`: 100 at most."""
         return SandboxPaginator(query, limit, next_token, order, **merged(cls._bound, opts))
 
     @by_id
@@ -269,25 +244,42 @@ class Sandbox:
         self,
         timeout: int | None = None,
         *,
-        on_resume: Literal["restore", "reboot"] | Mapping[str, Any] | None = "restore",
+        on_resume: SandboxOnResume | SandboxOnResumeOptions | None = "restore",
         **opts: Unpack[ApiParams],
     ) -> "Sandbox":
-        """Gets a running sandbox, and has it last at least `timeout` more seconds: 300.
+        """Gets a sandbox, resumed if it was paused, to last at least `timeout` more seconds.
 
-        `on_resume` applies only to a paused sandbox.
+        Args:
+            timeout: By default 300.
+            on_resume: Applies only to a paused sandbox. "reboot" drops its memory and starts it
+                from its files. A dict takes that as `action`, and a `cpu_count` and `memory_mb`.
+
+        Raises:
+            RateLimitException: If the host has no room to resume it.
+            SandboxException: With the code `restore_failed`, if its memory cannot be restored.
         """
         call = self._call("connect", opts)
-        body = {"timeout": self.default_sandbox_timeout if timeout is None else whole(timeout)}
+        try:
+            body = {"timeout": self._lifetime(timeout), **resume_fields(on_resume)}
+        except InvalidArgumentException as error:
+            raise call.claim(error) from None
+        call.expect_silence()
         path = self._path("/v2", "/connect")
-        opened = control(call, "POST", path, partial(_opened, call.config), body)
+        opened = control(call, "POST", path, partial(parse_opened, call.config), body)
+        self._seen_running()
         return self if hasattr(self, "_link") else type(self)(**opened)
+
+    def _prolong(self, seconds: int, **opts: Unpack[ApiParams]) -> None:
+        """As `connect`, except that a paused sandbox stays paused."""
+        call = self._call("connect", opts)
+        control(call, "POST", self._path(suffix="/refreshes"), no_result, {"duration": seconds})
 
     @by_id
     def kill(self, **opts: Unpack[ApiParams]) -> bool:
-        """Ends the sandbox and deletes its data. False if it had already ended."""
+        """Ends the sandbox, paused or not, and deletes its data. False if it had already ended."""
         call = self._call("kill", opts)
         try:
-            control(call, "DELETE", self._path(), _nothing)
+            control(call, "DELETE", self._path(), no_result)
         except SandboxNotFoundException:
             return call.may_have_acted
         return True
@@ -296,7 +288,7 @@ class Sandbox:
     def set_timeout(self, timeout: int, **opts: Unpack[ApiParams]) -> None:
         """Has it end `timeout` seconds from now, which may be sooner than it would have."""
         call = self._call("set_timeout", opts)
-        control(call, "POST", self._path(suffix="/timeout"), _nothing, {"timeout": whole(timeout)})
+        control(call, "POST", self._path(suffix="/timeout"), no_result, {"timeout": whole(timeout)})
 
     @by_id
     def resize(
@@ -314,7 +306,7 @@ class Sandbox:
         """
         call = self._call("resize", opts)
         body = {"cpuCount": cpu_count, "memoryMB": memory_mb}
-        control(call, "POST", self._path("/sandlot/v1", "/resize"), _nothing, body)
+        control(call, "POST", self._path("/sandlot/v1", "/resize"), no_result, body)
 
     @by_id
     def update_network(self, network: SandboxNetworkUpdate, **opts: Unpack[ApiParams]) -> None:
@@ -330,7 +322,7 @@ class Sandbox:
             body = network_messages.for_update(network)
         except InvalidArgumentException as error:
             raise call.claim(error) from None
-        control(call, "PUT", self._path(suffix="/network"), _nothing, body)
+        control(call, "PUT", self._path(suffix="/network"), no_result, body)
 
     @by_id
     def get_egress_log(self, **opts: Unpack[ApiParams]) -> builtins.list[SandboxEgressEntry]:
@@ -345,7 +337,7 @@ class Sandbox:
 
     @by_id
     def get_info(self, **opts: Unpack[ApiParams]) -> SandboxInfo:
-        """Its template, size, metadata, network and times."""
+        """Its state, template, size, metadata, network, volumes and times."""
         call = self._call("get_info", opts)
         return control(call, "GET", self._path(), SandboxInfo._parse)
 
@@ -378,7 +370,7 @@ class Sandbox:
         )
 
     def is_running(self, request_timeout: float | None = None) -> bool:
-        """False once it has ended. A server that cannot be reached raises instead."""
+        """False if it has ended or is paused. A server that cannot be reached raises instead."""
         call = self._link.call("Sandbox.is_running", request_timeout)
 
         def once() -> None:

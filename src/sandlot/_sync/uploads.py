@@ -1,12 +1,18 @@
 # Generated from _async/uploads.py by scripts/generate. Do not edit.
-"""Files' content on its way to a sandbox."""
+"""Files' content on its way to a sandbox or a volume."""
 
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import (
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from contextlib import suppress
+from functools import partial
 from inspect import iscoroutinefunction
-from typing import Any
+from typing import Any, TypeVar
 
 from sandlot._shared.call import Busy, Call
 from sandlot._shared.encoding import as_bytes
@@ -17,6 +23,8 @@ from sandlot._sync.link import Link
 from sandlot._sync.native.backend import iterate_blocking, run_blocking
 
 PIECE = 1 << 20  # content under this size goes in one request
+
+T = TypeVar("T")
 
 
 def _written(reply: Any) -> list[WriteInfo]:
@@ -82,10 +90,20 @@ def _post(
 def upload(
     link: Link, call: Call, target: str, headers: Mapping[str, str], data: Any, gzip: bool
 ) -> list[WriteInfo]:
-    source = _Source(call, data)
     headers = {**headers, "content-type": "application/octet-stream"}
     if gzip:
         headers["content-encoding"] = "gzip"
+    return deliver(call, partial(_post, link, call, target, headers), data, gzip)
+
+
+def deliver(
+    call: Call,
+    send: Callable[[bytes | Iterator[bytes]], T],
+    data: Any,
+    gzip: bool = False,
+) -> T:
+    """`send` makes one try, with the body that it is given."""
+    source = _Source(call, data)
 
     def content() -> Iterator[bytes]:
         return _compressed(source.pieces()) if gzip else source.pieces()
@@ -97,7 +115,7 @@ def upload(
             break
     if len(head) < PIECE:
         call.progress()
-        return retrying(call, lambda: _post(link, call, target, headers, bytes(head)))
+        return retrying(call, lambda: send(bytes(head)))
 
     past_head = False
 
@@ -111,10 +129,10 @@ def upload(
             yield piece
         call.progress()
 
-    def once() -> list[WriteInfo]:
+    def once() -> T:
         nonlocal rest
         try:
-            return _post(link, call, target, headers, body())
+            return send(body())
         except (Broken, Busy) as problem:
             if past_head:
                 if not source.rewind():

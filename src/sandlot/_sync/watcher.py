@@ -47,6 +47,7 @@ class Watcher:
         call = self.link.call(OPERATION, request_timeout)
         call.timeout = call.timeout and call.timeout + wait
         call.progress()
+        call.wakes = not wait  # or a watch in the background would undo every pause
         call.key = self._unanswered = self._unanswered or call.key
         request = pb.GetWatcherEventsRequest(watcher_id=self._id, wait_ms=round(wait * 1000))
         reply = self.link.unary(
@@ -60,6 +61,7 @@ class Watcher:
 
     def remove(self, request_timeout: float | None) -> None:
         call = self.link.call(OPERATION, request_timeout)
+        call.wakes = False
         request = pb.RemoveWatcherRequest(watcher_id=self._id).to_binary()
         with suppress(NotFoundException, SandboxNotRunningException):
             self.link.unary(

@@ -104,7 +104,7 @@ class AsyncWatching:
         """Calls `on_event` once for each change in a folder, across broken connections too.
 
         Args:
-            on_exit: Is called at the end, with the error, or None after `stop`.
+            on_exit: Is called at the end, with the error, or None after `stop`. A pause ends it.
             timeout: Seconds until it ends with `TimeoutException`: 60, or 0 for no limit.
             recursive: Also watches the folders beneath, new ones included.
             include_entry: Gives events the file's `EntryInfo`, if it still exists.

@@ -92,7 +92,8 @@ class CommandHandle(CommandControl[OutputT]):
         Raises:
             CommandExitException: If it ends with a status other than 0.
             TimeoutException: If it, or the listening, reaches its `timeout`.
-            SandboxNotRunningException: If the sandbox ends first.
+            SandboxNotRunningException: If the sandbox ends first, or is paused. Once it has been
+                resumed, the wait can be made again.
         """
         given = {"stdout": on_stdout, "stderr": on_stderr, "pty": on_pty}
         for stream, data in self._chunks():

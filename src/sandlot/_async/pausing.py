@@ -1,0 +1,87 @@
+"""A sandbox's calls about being paused. `connect` resumes it."""
+
+from typing import Unpack
+
+from sandlot._async.connection import as_json, control, no_result
+from sandlot._async.identity import AsyncIdentity
+from sandlot._shared.by_id import by_id
+from sandlot._shared.config import ApiParams
+from sandlot._shared.lifecycle import SnapshotMode, checked_retention, keeps_memory
+from sandlot.exceptions import InvalidArgumentException, SandboxException
+
+_HINTS = {"unsupported": "Leave out `hibernate`, and it keeps its memory while the host stays up."}
+
+
+class AsyncPausing(AsyncIdentity):
+    @by_id
+    async def pause(
+        self,
+        keep_memory: bool | None = None,
+        *,
+        mode: SnapshotMode | None = None,
+        strict: bool = False,
+        hibernate: bool = False,
+        **opts: Unpack[ApiParams],
+    ) -> bool:
+        """Stops it and its timeout until `connect`. False if it was already paused.
+
+        It is frozen at once, and the server moves its memory to disk some seconds later.
+
+        Args:
+            keep_memory: E2B's old spelling of `mode`: False is "filesystem".
+            mode: By default "full". "filesystem" ends its processes, and keeps only its files.
+            strict: Refuses to pause a sandbox that does not answer.
+            hibernate: Returns only once its memory is on disk, even if it was already frozen.
+
+        Raises:
+            UnsupportedException: For `hibernate`, if the server cannot save memory.
+            SandboxException: If this sandbox's memory cannot be saved. It then stays frozen.
+        """
+        call = await self._call("pause", opts)
+        try:
+            memory = keeps_memory(mode, keep_memory)
+        except InvalidArgumentException as error:
+            raise call.claim(error) from None
+        body = {
+            "memory": memory,
+            "requireHealthyGuest": strict or None,
+            "hibernate": hibernate or None,
+        }
+        call.hints = _HINTS
+        call.expect_silence()
+        try:
+            await control(call, "POST", self._path(suffix="/pause"), no_result, body)
+        except SandboxException as error:
+            if error.code != "already_paused":
+                raise
+            return call.may_have_acted
+        return True
+
+    @by_id
+    async def beta_pause(
+        self,
+        keep_memory: bool | None = None,
+        *,
+        mode: SnapshotMode | None = None,
+        **opts: Unpack[ApiParams],
+    ) -> bool:
+        """E2B's old name for `pause`."""
+        return await self.pause(keep_memory, mode=mode, **opts)
+
+    @by_id
+    async def set_paused_retention(
+        self, paused_retention: int | None, **opts: Unpack[ApiParams]
+    ) -> None:
+        """Has it deleted once it has been paused for that many seconds, or with None, never.
+
+        If it is paused, the time counts from now.
+
+        Raises:
+            InvalidArgumentException: If that is under an hour or over 100 years.
+        """
+        call = await self._call("set_paused_retention", opts)
+        try:
+            body = as_json(call, {"pausedRetentionSeconds": checked_retention(paused_retention)})
+        except InvalidArgumentException as error:
+            raise call.claim(error) from None
+        await control(call, "PUT", self._path(suffix="/paused-retention"), no_result, body)
