@@ -13,6 +13,8 @@ _MODULES = {
     "run": "run",
     "shell": "run",
     "sandbox": "sandbox",
+    "snapshot": "snapshot",
+    "volume": "volume",
     "secret": "secret",
     "auth": "auth",
     "env": "env",
@@ -21,7 +23,7 @@ _MODULES = {
     "serve": "server",
     "doctor": "server",
 }
-_GROUPS: list[list[str]] = [[], ["sandbox"], ["secret"], ["auth"]]
+_GROUPS = ("", "sandbox", "sandbox snapshot", "snapshot", "volume", "secret", "auth")
 
 # Typer does not export its UsageError, whose module depends on the version.
 _UsageError: Any = typer.BadParameter.__base__
@@ -54,7 +56,7 @@ def build(arguments: list[str]) -> typer.Typer:
 
 def invoke(app: typer.Typer, arguments: list[str]) -> int:
     """Returns the exit status."""
-    if arguments in _GROUPS:
+    if arguments in map(str.split, _GROUPS):
         arguments = [*arguments, "--help"]
     try:
         status: int | None = app(arguments, prog_name="sandlot", standalone_mode=False)

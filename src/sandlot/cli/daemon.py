@@ -51,7 +51,7 @@ def _kill_sandboxes(folder: Path) -> int:
 def stop(
     data_dir: options.DataDir = None,
     kill_sandboxes: Annotated[
-        bool, typer.Option("--kill-sandboxes", help="Remove its sandboxes first.")
+        bool, typer.Option("--kill-sandboxes", help="Remove its sandboxes first, paused ones too.")
     ] = False,
 ) -> None:
     """Stop the local server. Its sandboxes keep running."""

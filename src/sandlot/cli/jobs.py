@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypedDict, Unpack
 
 from sandlot import Sandbox
-from sandlot.cli import lease, policy, session, variables
+from sandlot.cli import lease, mounts, policy, session, variables
 from sandlot.cli.errors import Failure
 from sandlot.cli.session import Job
 
@@ -50,6 +50,7 @@ def in_throwaway(
     ignore: list[str] | None = None,
     cpus: int | None = None,
     memory: int | None = None,
+    volume: list[str] | None = None,
     **options: Unpack[ThrowawayOptions],
 ) -> int:
     if ignore and copy is None:
@@ -62,6 +63,7 @@ def in_throwaway(
         envs={name: value for name, value in job.envs.items() if "${e2b.secrets." in value},
         allow_internet_access=not options.get("no_internet"),
         network=policy.for_create(options),
+        volume_mounts=mounts.parse(volume),
         cpu_count=cpus,
         memory_mb=memory,
     )

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from sandlot import Sandbox, SandlotException
-from sandlot.cli import errors, signals, stdio
+from sandlot import Sandbox, SandboxState, SandlotException
+from sandlot.cli import errors, progress, signals, stdio
 
 THROWAWAY_SECONDS = 60
 ATTACHED_SECONDS = 20
@@ -25,7 +25,7 @@ def _renewed(sandbox: Sandbox, seconds: int) -> Iterator[None]:
         while not over.wait(pause):
             pause = seconds / _RENEWALS_PER_LEASE
             with suppress(SandlotException):  # a lasting failure is the command's to report
-                sandbox.connect(seconds, request_timeout=seconds / 2)  # which never shortens
+                sandbox._prolong(seconds, request_timeout=seconds / 2)
 
     threading.Thread(target=renew, daemon=True).start()
     try:
@@ -35,8 +35,11 @@ def _renewed(sandbox: Sandbox, seconds: int) -> Iterator[None]:
 
 
 def borrow(sandbox_id: str) -> Sandbox:
-    """Leaves its lifetime as it is."""
-    return Sandbox.connect(sandbox_id, timeout=0)
+    """Leaves a running one's lifetime as it is. A paused one is resumed, for the usual time."""
+    if Sandbox.get_info(sandbox_id).state is SandboxState.RUNNING:
+        return Sandbox.connect(sandbox_id, timeout=0)
+    with progress.shown("Resuming"):
+        return Sandbox.connect(sandbox_id)
 
 
 @contextmanager

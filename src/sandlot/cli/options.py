@@ -38,6 +38,10 @@ def labels(pairs: Iterable[str] | None) -> dict[str, str]:
 SandboxId = Annotated[
     str, typer.Argument(metavar="ID", help="The sandbox.", autocompletion=completion.sandbox_ids)
 ]
+SandboxIds = Annotated[
+    list[str],
+    typer.Argument(metavar="ID...", help="The sandboxes.", autocompletion=completion.sandbox_ids),
+]
 Command = Annotated[
     list[str],
     typer.Argument(metavar="COMMAND", help="A program and its arguments. No shell reads them."),
@@ -119,6 +123,29 @@ EgressProxy = Annotated[
     str | None,
     typer.Option(metavar="URL", help="Send its traffic through socks5://USER:PASSWORD@HOST:PORT."),
 ]
+Volumes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--volume",
+        "-v",
+        metavar="NAME:/PATH[:ro]",
+        help="Mount a volume there, read-only with :ro.",
+        autocompletion=completion.volume_places,
+    ),
+]
+Retention = Annotated[
+    float | None,
+    typer.Option(
+        parser=seconds,
+        metavar="TIME",
+        help="Delete the sandbox once it has been paused this long: 12h, 30d.",
+        show_default="never",
+    ),
+]
+FilesOnly = Annotated[
+    bool, typer.Option("--files-only", help="Keep its files, but not its memory or processes.")
+]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only the ids.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DataDir = Annotated[
     Path | None,

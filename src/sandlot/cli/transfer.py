@@ -27,12 +27,14 @@ STREAM = "-"
 _DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")  # a rename would leave them behind
 
 
-class _Metered(io.BufferedReader):
+class Metered(io.BufferedReader):
     meter: progress.Meter
+    before = 0  # bytes of other files that the meter has counted
 
     def read(self, size: int | None = -1, /) -> bytes:
         piece = super().read(size)
-        self.meter.done = self.tell() if self.seekable() else self.meter.done + len(piece)
+        meter = self.meter
+        meter.done = self.before + self.tell() if self.seekable() else meter.done + len(piece)
         return piece
 
 
@@ -65,7 +67,7 @@ def _look_up(sandbox: Sandbox, path: str, user: str | None) -> EntryInfo | None:
         return None
 
 
-def _merged(old: int, new: int) -> int:
+def merged_mode(old: int, new: int) -> int:
     """A file that is replaced keeps its mode, but whoever can read a program can also run it."""
     return old & 0o777 | (new & old >> 2 & 0o111)
 
@@ -105,7 +107,7 @@ def _upload_file(source: str, sandbox: Sandbox, path: str, user: str | None) -> 
     before = _look_up(sandbox, path, user)
     opened = io.FileIO(stdio.STDIN, closefd=False) if source == STREAM else io.FileIO(source)
     with (
-        _Metered(opened) as file,
+        Metered(opened) as file,
         progress.shown(f"Copying {source}", wanted=not file.isatty()) as file.meter,
     ):
         status = os.fstat(file.fileno())
@@ -113,7 +115,7 @@ def _upload_file(source: str, sandbox: Sandbox, path: str, user: str | None) -> 
         path = sandbox.files.write(path, file, user).path
     if source == STREAM or not stat.S_ISREG(status.st_mode) or sys.platform == "win32":
         return
-    mode = _merged(before.mode, status.st_mode) if before else status.st_mode & 0o777
+    mode = merged_mode(before.mode, status.st_mode) if before else status.st_mode & 0o777
     if sandbox.files.get_info(path, user).mode & 0o777 != mode:
         try:
             sandbox.commands.run(["chmod", f"{mode:o}", path], user="root", cwd="/")
@@ -137,7 +139,7 @@ def download(
     if _is_folder(entry):
         _download_folder(sandbox, path, local, ignore, user)
     else:
-        with _replacing(local, entry.mode & 0o777) as file:
+        with replacing(local, entry.mode & 0o777) as file:
             _download_file(sandbox, path, entry, file.fileno(), user)
 
 
@@ -173,7 +175,7 @@ def _download_folder(
 
 
 @contextmanager
-def _replacing(target: Path, mode: int) -> Iterator[BinaryIO]:
+def replacing(target: Path, mode: int) -> Iterator[BinaryIO]:
     """The target changes only if all goes well. One that exists keeps its owner and mode."""
     before = target.stat() if target.exists() else None
     if str(target).startswith(_DESCRIPTORS) or (
@@ -192,7 +194,7 @@ def _replacing(target: Path, mode: int) -> Iterator[BinaryIO]:
         if before and sys.platform != "win32":
             with suppress(PermissionError):
                 os.chown(draft, before.st_uid, before.st_gid)
-            draft.chmod(_merged(before.st_mode, mode))
+            draft.chmod(merged_mode(before.st_mode, mode))
         draft.replace(final)
     except OSError as error:
         raise Failure(f"cannot write {target}: {error.strerror}") from error

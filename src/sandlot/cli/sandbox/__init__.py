@@ -2,10 +2,11 @@
 
 import typer
 
-from sandlot.cli.sandbox import commands, files, lifecycle, network, observation, ports
+from sandlot.cli import snapshot
+from sandlot.cli.sandbox import commands, files, lifecycle, network, observation, pausing, ports
 
 _group = typer.Typer(help="Create, use and remove sandboxes that outlast one command.")
-for _module in (lifecycle, commands, files, ports, observation, network):
+for _module in (lifecycle, pausing, commands, files, ports, observation, network, snapshot):
     _group.add_typer(_module.app)
 
 app = typer.Typer()

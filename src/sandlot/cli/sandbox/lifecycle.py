@@ -1,14 +1,14 @@
 """`sandlot sandbox create | list | info | resize | kill`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
 
-from sandlot import Sandbox, SandboxInfo, SandboxQuery
-from sandlot.cli import completion, display, options, policy, removal, stdio, variables
+from sandlot import Sandbox, SandboxInfo, SandboxLifecycle, SandboxQuery, SandboxState
+from sandlot.cli import completion, display, mounts, options, policy, removal, stdio, variables
 
 app = typer.Typer()
 
@@ -19,10 +19,37 @@ WithMetadata = Annotated[
     list[str] | None,
     typer.Option("--metadata", "-m", metavar="KEY=VALUE", help="Only those with this label."),
 ]
+WithState = Annotated[
+    SandboxState | None, typer.Option("--state", "-s", help="Only those in this state.")
+]
+
+_WHERE = {
+    "frozen": "frozen: its memory is still the host's",
+    "hibernated": "hibernated: its memory is on disk",
+    "stopped": "stopped: only its files are kept",
+}
 
 
-def _matching(template: str | None, metadata: list[str] | None) -> list[SandboxInfo]:
-    return [*Sandbox.list(SandboxQuery(options.labels(metadata), template=template))]
+def _matching(
+    template: str | None, metadata: list[str] | None, state: SandboxState | None
+) -> list[SandboxInfo]:
+    query = SandboxQuery(options.labels(metadata), [state] if state else None, template=template)
+    return [*Sandbox.list(query)]
+
+
+def _lifecycle(
+    auto_pause: bool, auto_resume: bool, files_only: bool, retention: float | None
+) -> SandboxLifecycle:
+    if files_only and (auto_resume or not auto_pause):
+        raise typer.BadParameter("--files-only needs --auto-pause, and rules out --auto-resume")
+    lifecycle = SandboxLifecycle(auto_resume=auto_resume)
+    if auto_pause or auto_resume:
+        lifecycle["on_timeout"] = (
+            {"action": "pause", "mode": "filesystem"} if files_only else "pause"
+        )
+    if retention is not None:
+        lifecycle["paused_retention"] = math.ceil(retention)
+    return lifecycle
 
 
 def _pairs(metadata: Mapping[str, str]) -> list[str]:
@@ -30,7 +57,21 @@ def _pairs(metadata: Mapping[str, str]) -> list[str]:
 
 
 def _left(info: SandboxInfo) -> str:
-    return display.span((info.end_at - datetime.now(UTC)).total_seconds())
+    end = info.end_at if info.state is SandboxState.RUNNING else info.paused_expires_at
+    return display.span((end - datetime.now(UTC)).total_seconds()) if end else "-"
+
+
+def _future(info: SandboxInfo) -> Iterator[tuple[str, str]]:
+    lifecycle = info.lifecycle
+    if info.state is SandboxState.RUNNING:
+        pauses = lifecycle and lifecycle["on_timeout"] == "pause"
+        yield "Pauses" if pauses else "Ends", f"{display.moment(info.end_at)} (in {_left(info)})"
+    elif expiry := info.paused_expires_at:
+        yield "Expires", f"{display.moment(expiry)} (in {_left(info)})"
+    if lifecycle and lifecycle["auto_resume"]:
+        yield "Resumes", "on any request"
+    if lifecycle and (retention := lifecycle["paused_retention"]):
+        yield "Retention", display.span(retention)
 
 
 def _age(info: SandboxInfo) -> str:
@@ -45,7 +86,7 @@ def create(
         typer.Option(
             parser=options.seconds,
             metavar="TIME",
-            help="Kill the sandbox after this long: 90s, 30m, 2h.",
+            help="Kill or pause the sandbox after this long: 90s, 30m, 2h.",
             show_default="5m",
         ),
     ] = None,
@@ -57,6 +98,17 @@ def create(
     ] = None,
     cpus: options.Cpus = None,
     memory: options.Memory = None,
+    volume: options.Volumes = None,
+    auto_pause: Annotated[
+        bool, typer.Option("--auto-pause", help="Pause it at its timeout, instead of killing it.")
+    ] = False,
+    auto_resume: Annotated[
+        bool, typer.Option("--auto-resume", help="As --auto-pause, and let any request resume it.")
+    ] = False,
+    files_only: Annotated[
+        bool, typer.Option("--files-only", help="Have --auto-pause keep only its files.")
+    ] = False,
+    retention: options.Retention = None,
     no_internet: options.NoInternet = None,
     allow: options.Allow = None,
     deny: options.Deny = None,
@@ -78,6 +130,8 @@ def create(
         variables.gather(env, env_file),
         allow_internet_access=not no_internet,
         network=network,
+        lifecycle=_lifecycle(auto_pause, auto_resume, files_only, retention),
+        volume_mounts=mounts.parse(volume),
         cpu_count=cpus,
         memory_mb=memory,
     )
@@ -91,11 +145,12 @@ def create(
 def list_(
     template: WithTemplate = None,
     metadata: WithMetadata = None,
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only the ids.")] = False,
+    state: WithState = None,
+    quiet: options.Quiet = False,
     as_json: options.Json = False,
 ) -> None:
-    """List the sandboxes, newest first."""
-    found = _matching(template, metadata)
+    """List the sandboxes, running and paused, newest first."""
+    found = _matching(template, metadata, state)
     if as_json:
         display.as_json([each.sandbox_id for each in found] if quiet else found)
     elif quiet:
@@ -106,6 +161,7 @@ def list_(
             (
                 each.sandbox_id,
                 each.name or each.template_id,
+                each.state,
                 each.cpu_count,
                 display.size(each.memory_mb << 20),
                 _age(each),
@@ -114,24 +170,29 @@ def list_(
             )
             for each in found
         )
-        display.table(("ID", "TEMPLATE", "CPUS", "MEMORY", "AGE", "LEFT", "METADATA"), rows)
+        display.table(
+            ("ID", "TEMPLATE", "STATE", "CPUS", "MEMORY", "AGE", "LEFT", "METADATA"), rows
+        )
 
 
 @app.command()
 def info(sandbox_id: options.SandboxId, as_json: options.Json = False) -> None:
-    """Show a sandbox's template, size, times and metadata."""
+    """Show a sandbox's state, template, size, times, volumes and metadata."""
     found = Sandbox.get_info(sandbox_id)
     if as_json:
         display.as_json(found)
         return
+    where = _WHERE.get(found.pause_state or "")
     rows = [
         ("ID", found.sandbox_id),
         ("Template", found.name or found.template_id),
-        ("State", found.state),
+        ("State", f"{found.state} ({where})" if where else found.state),
+        *([("Note", found.pause_note)] if found.pause_note else []),
         ("CPUs", found.cpu_count),
         ("Memory", display.size(found.memory_mb << 20)),
         ("Started", f"{display.moment(found.started_at)} ({_age(found)} ago)"),
-        ("Ends", f"{display.moment(found.end_at)} (in {_left(found)})"),
+        *_future(found),
+        *(("Volume", mounts.spelled(each)) for each in found.volume_mounts),
         *(("Metadata", pair) for pair in _pairs(found.metadata)),
     ]
     display.table(None, rows)
@@ -153,18 +214,21 @@ def kill(
         list[str] | None,
         typer.Argument(metavar="ID", help="The sandboxes.", autocompletion=completion.sandbox_ids),
     ] = None,
-    every: Annotated[bool, typer.Option("--all", help="All that `list` would show.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", help="All that `list` would show, paused ones too.")
+    ] = False,
     template: WithTemplate = None,
     metadata: WithMetadata = None,
+    state: WithState = None,
 ) -> int:
-    """End sandboxes and delete their data. Prints the id of each."""
+    """End sandboxes, paused or not, and delete their data. Prints the id of each."""
     if bool(ids) == every:
         raise typer.BadParameter("give either ids or --all")
-    if not every and (template is not None or metadata):
-        raise typer.BadParameter("--template and --metadata apply only to --all")
+    if not every and (template is not None or metadata or state):
+        raise typer.BadParameter("--template, --metadata and --state apply only to --all")
     if template == "":  # from an unset variable, it would match them all
         raise typer.BadParameter("it is empty", param_hint="--template")
-    wanted = ids or [each.sandbox_id for each in _matching(template, metadata)]
+    wanted = ids or [each.sandbox_id for each in _matching(template, metadata, state)]
     missed = False
     for sandbox_id, was_running in removal.kill_each(wanted, {}):
         if was_running:

@@ -2,22 +2,18 @@
 
 import re
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Annotated
 
 import typer
 
-from sandlot import Sandbox, SandlotException
-from sandlot.cli import errors, options, stdio
+from sandlot import SandboxNotFoundException, SandlotException
+from sandlot.cli import errors, lease, options, stdio
 
 app = typer.Typer()
 
 _POLL_SECONDS = 1
 _PAIR = re.compile(r"([0-9]{1,5})(?::([0-9]{1,5}))?")
-
-
-def _attach(sandbox_id: str) -> Sandbox:
-    return Sandbox.connect(sandbox_id, timeout=0)  # which leaves its lifetime as it is
 
 
 @app.command()
@@ -37,7 +33,7 @@ def url(
 ) -> None:
     """Print a link that opens a sandbox's port in a browser."""
     lasting = {} if expires_in is None else {"expires_in": expires_in}
-    stdio.say(_attach(sandbox_id).get_url(port, path, **lasting))
+    stdio.say(lease.borrow(sandbox_id).get_url(port, path, **lasting))
 
 
 def _ports(pair: str) -> tuple[int, int]:
@@ -63,11 +59,12 @@ def forward(
 ) -> None:
     """Make a sandbox's TCP ports local ones, until Ctrl-C or the sandbox's end."""
     wanted = [*map(_ports, pairs)]
-    sandbox = _attach(sandbox_id)
-    with ExitStack() as stack:
+    sandbox = lease.borrow(sandbox_id)
+    with ExitStack() as stack, suppress(SandboxNotFoundException):
         for port, local_port in wanted:
             local = stack.enter_context(sandbox.forward(port, local_port, on_error=_warn))
             stdio.say(f"{local.host}:{local.port} -> {port}")
-        while sandbox.is_running():
+        # The ports stay open through a pause, since a connection or a `resume` can end it.
+        while sandbox.is_running() or sandbox.get_info():
             time.sleep(_POLL_SECONDS)
     raise errors.Failure(f"sandbox {sandbox_id} has ended")
