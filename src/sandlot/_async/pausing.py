@@ -7,7 +7,12 @@ from sandlot._async.identity import AsyncIdentity
 from sandlot._shared.by_id import by_id
 from sandlot._shared.config import ApiParams
 from sandlot._shared.lifecycle import SnapshotMode, checked_retention, keeps_memory
-from sandlot.exceptions import InvalidArgumentException, SandboxException
+from sandlot.exceptions import (
+    GuestUnresponsiveException,
+    InvalidArgumentException,
+    SandboxException,
+    ServiceBusyException,
+)
 
 _HINTS = {"unsupported": "Leave out `hibernate`, and it keeps its memory while the host stays up."}
 
@@ -30,8 +35,8 @@ class AsyncPausing(AsyncIdentity):
         Args:
             keep_memory: E2B's old spelling of `mode`: False is "filesystem".
             mode: By default "full". "filesystem" ends its processes, and keeps only its files.
-            strict: Refuses to pause a sandbox that does not answer.
-            hibernate: Returns only once its memory is on disk, even if it was already frozen.
+            strict: Raises `ServiceBusyException` in place of pausing one that does not answer.
+            hibernate: Waits until its memory is on disk. One that was only frozen gives True.
 
         Raises:
             UnsupportedException: For `hibernate`, if the server cannot save memory.
@@ -52,6 +57,9 @@ class AsyncPausing(AsyncIdentity):
         try:
             await control(call, "POST", self._path(suffix="/pause"), no_result, body)
         except SandboxException as error:
+            if error.code == GuestUnresponsiveException.code:
+                hint = "It is still running. Without `strict`, it is paused as it is."
+                raise call.error(ServiceBusyException, error.message, hint=hint) from None
             if error.code != "already_paused":
                 raise
             return call.may_have_acted
@@ -77,7 +85,7 @@ class AsyncPausing(AsyncIdentity):
         If it is paused, the time counts from now.
 
         Raises:
-            InvalidArgumentException: If that is under an hour or over 100 years.
+            InvalidArgumentException: If that is under 1 s or over 100 years.
         """
         call = await self._call("set_paused_retention", opts)
         try:

@@ -13,7 +13,7 @@ from sandlot._shared.call import Busy, Call
 from sandlot._shared.config import ApiParams, merged
 from sandlot._shared.lifecycle import SnapshotMode, keeps_memory
 from sandlot._shared.snapshots import SnapshotInfo
-from sandlot.exceptions import InvalidArgumentException, NotFoundException
+from sandlot.exceptions import InvalidArgumentException, NotFoundException, SandboxNotFoundException
 
 if TYPE_CHECKING:
     from sandlot._async.sandbox import AsyncSandbox
@@ -64,7 +64,7 @@ class AsyncSnapshotting(AsyncIdentity):
         It stands still meanwhile, and then its commands, terminals and watches go on.
 
         Args:
-            name: Can be given in place of the id. Used again, it means the newer snapshot.
+            name: Can be given in place of the id. A snapshot that has it already is replaced.
             mode: By default "full". "filesystem" saves only its files.
 
         Raises:
@@ -146,6 +146,7 @@ class AsyncSnapshotting(AsyncIdentity):
         if count is not None and (type(count) is not int or not 1 <= count <= _MAX_FORKS):
             raise call.invalid(f"count must be a whole number from 1 to {_MAX_FORKS}")
         body = {"count": count, "timeout": self._lifetime(timeout), **_saving(call, mode)}
+        call.holds_on = True
         forks = await control(call, "POST", self._path(suffix="/fork"), partial(_forks, call), body)
         kind = cast("type[AsyncSandbox]", type(self))
         return [each if isinstance(each, Exception) else kind(**each) for each in forks]
@@ -154,13 +155,25 @@ class AsyncSnapshotting(AsyncIdentity):
     async def rollback(self, snapshot: SnapshotInfo | str, **opts: Unpack[ApiParams]) -> None:
         """Takes its files and processes back to a snapshot, given itself, its id or its name.
 
-        It keeps its id, metadata, network and end, and runs afterwards even if it was paused.
+        It keeps its id, size, metadata, network and end, and runs afterwards even if it was paused.
         Volumes are not taken back. Handles from before are void: use `commands.connect(pid)`.
 
         Raises:
-            NotFoundException: If there is no such snapshot. Nothing changes.
+            NotFoundException: With the code `snapshot_not_found`. Nothing changes.
         """
         call = await self._call("rollback", opts)
         body = {"snapshotID": _id_of(call, snapshot)}
         call.expect_silence()
-        await control(call, "POST", self._path("/sandlot/v1", "/rollback"), no_result, body)
+        try:
+            await control(call, "POST", self._path("/sandlot/v1", "/rollback"), no_result, body)
+        except SandboxNotFoundException as error:
+            if not error.message.startswith("snapshot "):
+                raise
+            hint = "`sandlot snapshot list` shows those that exist."
+            raise call.error(
+                NotFoundException,
+                error.message,
+                code="snapshot_not_found",
+                hint=hint,
+                status_code=404,
+            ) from None

@@ -58,6 +58,7 @@ class Call:
         self.route = config._api_route  # of the latest try
         self.may_have_acted = False  # in a try whose answer was lost
         self.may_block = False  # in the sandbox, so that silence is no sign of failure
+        self.holds_on = False  # to a silent connection, since asking again would repeat the work
         self.wakes = True  # a paused sandbox that has auto-resume
         self._failures = 0
         self._deadline: float | None = None
@@ -115,16 +116,18 @@ class Call:
     def patience(self) -> float | None:
         """How long the next wait on the network may take."""
         policy = self.config.retry_policy
+        gives_up = policy.retries and not self.holds_on
         if self._deadline is None:
-            return policy.stall_timeout if policy.retries else None
+            return policy.stall_timeout if gives_up else None
         left = max(self._deadline - time.monotonic(), _LAST_LOOK)
-        return min(policy.stall_timeout, left) if policy.retries else left
+        return min(policy.stall_timeout, left) if gives_up else left
 
     def delay_after(self, problem: Broken | Busy) -> float:
         """Seconds to wait before the next try. Raises the call's error if there is to be none."""
         policy = self.config.retry_policy
         if isinstance(problem, Interrupted) and not self._slow:
             self.expect_silence()
+            self.wakes &= not self.may_block  # input that nothing reads would undo every pause
         elif self._deadline is None:
             self.progress()
         left = float("inf") if self._deadline is None else self._deadline - time.monotonic()

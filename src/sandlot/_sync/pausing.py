@@ -8,7 +8,12 @@ from sandlot._shared.config import ApiParams
 from sandlot._shared.lifecycle import SnapshotMode, checked_retention, keeps_memory
 from sandlot._sync.connection import as_json, control, no_result
 from sandlot._sync.identity import Identity
-from sandlot.exceptions import InvalidArgumentException, SandboxException
+from sandlot.exceptions import (
+    GuestUnresponsiveException,
+    InvalidArgumentException,
+    SandboxException,
+    ServiceBusyException,
+)
 
 _HINTS = {"unsupported": "Leave out `hibernate`, and it keeps its memory while the host stays up."}
 
@@ -31,8 +36,8 @@ class Pausing(Identity):
         Args:
             keep_memory: E2B's old spelling of `mode`: False is "filesystem".
             mode: By default "full". "filesystem" ends its processes, and keeps only its files.
-            strict: Refuses to pause a sandbox that does not answer.
-            hibernate: Returns only once its memory is on disk, even if it was already frozen.
+            strict: Raises `ServiceBusyException` in place of pausing one that does not answer.
+            hibernate: Waits until its memory is on disk. One that was only frozen gives True.
 
         Raises:
             UnsupportedException: For `hibernate`, if the server cannot save memory.
@@ -53,6 +58,9 @@ class Pausing(Identity):
         try:
             control(call, "POST", self._path(suffix="/pause"), no_result, body)
         except SandboxException as error:
+            if error.code == GuestUnresponsiveException.code:
+                hint = "It is still running. Without `strict`, it is paused as it is."
+                raise call.error(ServiceBusyException, error.message, hint=hint) from None
             if error.code != "already_paused":
                 raise
             return call.may_have_acted
@@ -76,7 +84,7 @@ class Pausing(Identity):
         If it is paused, the time counts from now.
 
         Raises:
-            InvalidArgumentException: If that is under an hour or over 100 years.
+            InvalidArgumentException: If that is under 1 s or over 100 years.
         """
         call = self._call("set_paused_retention", opts)
         try:

@@ -14,7 +14,7 @@ from sandlot._shared.snapshots import SnapshotInfo
 from sandlot._sync.connection import configure, control, no_result
 from sandlot._sync.identity import Identity, parse_opened
 from sandlot._sync.paginator import SnapshotPaginator
-from sandlot.exceptions import InvalidArgumentException, NotFoundException
+from sandlot.exceptions import InvalidArgumentException, NotFoundException, SandboxNotFoundException
 
 if TYPE_CHECKING:
     from sandlot._sync.sandbox import Sandbox
@@ -65,7 +65,7 @@ class Snapshotting(Identity):
         It stands still meanwhile, and then its commands, terminals and watches go on.
 
         Args:
-            name: Can be given in place of the id. Used again, it means the newer snapshot.
+            name: Can be given in place of the id. A snapshot that has it already is replaced.
             mode: By default "full". "filesystem" saves only its files.
 
         Raises:
@@ -145,6 +145,7 @@ class Snapshotting(Identity):
         if count is not None and (type(count) is not int or not 1 <= count <= _MAX_FORKS):
             raise call.invalid(f"count must be a whole number from 1 to {_MAX_FORKS}")
         body = {"count": count, "timeout": self._lifetime(timeout), **_saving(call, mode)}
+        call.holds_on = True
         forks = control(call, "POST", self._path(suffix="/fork"), partial(_forks, call), body)
         kind = cast("type[Sandbox]", type(self))
         return [each if isinstance(each, Exception) else kind(**each) for each in forks]
@@ -153,13 +154,25 @@ class Snapshotting(Identity):
     def rollback(self, snapshot: SnapshotInfo | str, **opts: Unpack[ApiParams]) -> None:
         """Takes its files and processes back to a snapshot, given itself, its id or its name.
 
-        It keeps its id, metadata, network and end, and runs afterwards even if it was paused.
+        It keeps its id, size, metadata, network and end, and runs afterwards even if it was paused.
         Volumes are not taken back. Handles from before are void: use `commands.connect(pid)`.
 
         Raises:
-            NotFoundException: If there is no such snapshot. Nothing changes.
+            NotFoundException: With the code `snapshot_not_found`. Nothing changes.
         """
         call = self._call("rollback", opts)
         body = {"snapshotID": _id_of(call, snapshot)}
         call.expect_silence()
-        control(call, "POST", self._path("/sandlot/v1", "/rollback"), no_result, body)
+        try:
+            control(call, "POST", self._path("/sandlot/v1", "/rollback"), no_result, body)
+        except SandboxNotFoundException as error:
+            if not error.message.startswith("snapshot "):
+                raise
+            hint = "`sandlot snapshot list` shows those that exist."
+            raise call.error(
+                NotFoundException,
+                error.message,
+                code="snapshot_not_found",
+                hint=hint,
+                status_code=404,
+            ) from None

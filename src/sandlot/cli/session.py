@@ -18,6 +18,7 @@ from signal import Signals
 from typing import Any, NamedTuple
 
 from sandlot import CommandExitException, CommandHandle, Sandbox, SandlotException
+from sandlot._shared.failures import PAUSED
 from sandlot.cli import endings, signals, stdio, terminal
 from sandlot.cli.errors import Failure
 from sandlot.cli.stdio import STDERR, STDIN, STDOUT
@@ -68,7 +69,7 @@ class _Session:
         self._last_seen: dict[Signals, float] = {}
         self._asked_to_end: Signals | None = None
         self._give_up_at = self._writing_since = math.inf
-        self._ended = False
+        self._ended = self._out_of_reach = False
         self._outcome: tuple[int, str] | None = None
 
     def run(self) -> tuple[int, str]:
@@ -176,6 +177,8 @@ class _Session:
 
     def _on_failure(self, error: Exception) -> None:
         self._outcome = 0, ""  # which ends the output
+        if isinstance(error, SandlotException) and error.code == PAUSED:
+            self._out_of_reach = True  # killing it would wake the sandbox
         raise error
 
     def _on_signal(self, number: Signals, when: float) -> None:
@@ -227,7 +230,7 @@ class _Session:
             terminal.reset_screen()
 
     def _abandon(self) -> None:
-        if self._handle and not self._ended:
+        if self._handle and not (self._ended or self._out_of_reach):
             with suppress(SandlotException):
                 self._handle.send_signal("SIGKILL", _REQUEST_SECONDS)
             self._handle.disconnect()
