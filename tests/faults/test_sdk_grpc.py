@@ -115,3 +115,16 @@ def test_another_server_on_that_port_is_not_used(server, start_server, host, cre
         assert create().sh("echo hi") == "hi\n"
         assert stranger.requests
     assert protocols(caplog) == {"POST"}
+
+
+def test_a_pause_is_told_by_grpc_and_a_handle_outlasts_it(create, grpc_proxy, caplog):
+    box = create(lifecycle={"on_timeout": "pause", "auto_resume": True})
+    handle = box.commands.run("echo before; read; echo after", background=True, stdin=True)
+    box.pause()
+    with pytest.raises(sandlot.SandboxNotRunningException) as caught:
+        handle.wait()
+    assert (caught.value.code, box.is_running()) == ("sandbox_paused", False)
+    handle.send_stdin("\n")
+    assert handle.wait().stdout == "before\nafter\n"
+    assert protocols(caplog) == {"gRPC"}
+    box.kill()
