@@ -16,6 +16,7 @@ from tests.compat import installs
 PAGES = [harness.REPO / "README.md", *sorted(harness.REPO.glob("docs/*.md"))]
 RUN_ELSEWHERE = ("scripts/quickstart\n", "scripts/test\n")  # by test_quickstart.py, and by CI
 EXAMPLES = {
+    "checkpoint_and_retry.py": "careless: failed, so rolling back\ncareful: passed",
     "fan_out.py": "wrong: failed: AssertionError: not 2.5\nendless: ran out of time\nright: passed",
     "monthly_sales.py": "510.75",
 }
