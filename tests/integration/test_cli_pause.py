@@ -3,7 +3,9 @@
 import json
 import uuid
 
-from sandlot import Sandbox
+import pytest
+
+from sandlot import Sandbox, SandboxException
 from sandlot.cli import completion
 from tests.integration.cli_support import complaint, output, sandlot, started
 
@@ -36,6 +38,18 @@ def test_a_paused_sandbox_is_shown_resumed_by_use_and_killed_with_the_rest(serve
         assert output("sandbox", "kill", "--all", "-m", label) == f"{box}\n"
     finally:
         Sandbox.kill(box)
+
+
+def test_a_restore_that_fails_names_the_way_to_reboot(server, sandbox):
+    box = sandbox.sandbox_id
+    Sandbox.pause(box, hibernate=True)
+    next(server.data_dir.glob(f"sandboxes/{box}-*/memory/inventory.img")).unlink()
+    with pytest.raises(SandboxException) as caught:
+        Sandbox.connect(box)
+    assert (caught.value.code, '"reboot"' in caught.value.hint) == ("restore_failed", True)
+    said = complaint(sandlot("sandbox", "resume", box))
+    assert ("--reboot" in said, "on_resume" in said) == (True, False)
+    assert output("sandbox", "resume", box, "--reboot") == f"{box}\n"
 
 
 def test_an_attached_command_does_not_undo_a_pause(create):

@@ -68,6 +68,8 @@ def test_a_refusal_says_what_to_do(name):
         assert hint in caught.value.hint
     assert not volume.exists("big")
     assert not Volume.destroy("..")
+    with pytest.raises(sandlot.VolumeNotFoundException):
+        Sandbox.create(volume_mounts={"/data": "missing"})
 
 
 def test_a_large_file_goes_both_ways_in_flat_memory(name):

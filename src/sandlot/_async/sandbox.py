@@ -45,6 +45,7 @@ from sandlot.exceptions import (
     SandlotException,
     TemplateNotFoundException,
     UnsupportedException,
+    VolumeNotFoundException,
 )
 
 if TYPE_CHECKING:
@@ -180,6 +181,7 @@ class AsyncSandbox(AsyncPausing, AsyncSnapshotting):
         Raises:
             ConfigurationException: If no server is configured or running.
             TemplateNotFoundException: If there is no such template or snapshot.
+            VolumeNotFoundException: If there is no such volume.
             RateLimitException: If the host stays full through all the retries.
             InvalidArgumentException: If the size or timeout is beyond the server's limits, or
                 `network`, `lifecycle` or `volume_mounts` has an unknown key or a wrong value.
@@ -212,9 +214,15 @@ class AsyncSandbox(AsyncPausing, AsyncSnapshotting):
             raise call.claim(error) from None
         if body["templateID"] != AsyncSandbox.default_template:  # it may have memory to restore
             call.expect_silence()
-        return cls(
-            **await control(call, "POST", "/v2/sandboxes", partial(parse_opened, config), body)
-        )
+        try:
+            opened = await control(
+                call, "POST", "/v2/sandboxes", partial(parse_opened, config), body
+            )
+        except TemplateNotFoundException as error:
+            if error.message.startswith("volume "):
+                raise call.error(VolumeNotFoundException, error.message, status_code=404) from None
+            raise
+        return cls(**opened)
 
     @classmethod
     async def beta_create(
