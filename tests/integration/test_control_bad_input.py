@@ -45,6 +45,7 @@ def assert_refused(response, status, words):
         ({"pausedRetentionSeconds": 0}, 400, "pausedRetentionSeconds"),
         ({"network": {"allow_public_traffic": False}}, 400, "not an option"),
         ({"volumeMounts": [{"name": "a", "path": "/a"}]}, 404, "volume 'a'"),
+        ({"volumeMounts": [{"name": "a"}]}, 400, "path"),
         ({"mcp": {"exa": {}}}, 400, "MCP"),
         ({"iam": {"tokens": {"a": {}}}}, 400, "identity"),
         ({"gpus": 1}, 400, "does not know this option"),

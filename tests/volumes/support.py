@@ -75,4 +75,4 @@ def assert_sound(image):
 def assert_refused(response, status, words=""):
     assert response.status_code == status, response.text
     assert response.json()["code"] == status
-    assert words in response.json()["message"]
+    assert words in response.json()["message"], response.text
