@@ -13,12 +13,12 @@ import threading
 from pathlib import Path
 
 LIBRARY = "libnftables.so.1"
-_CLONE_NEWNET = 0x40000000
+_CLONE_NEWNS, _CLONE_NEWNET = 0x20000, 0x40000000
 
 
-def _enter(namespace: str) -> None:
+def _enter(namespace: str, kind: int = _CLONE_NEWNET) -> None:
     with Path(namespace).open("rb") as file:
-        if ctypes.CDLL(None, use_errno=True).setns(file.fileno(), _CLONE_NEWNET):
+        if ctypes.CDLL(None, use_errno=True).setns(file.fileno(), kind):
             raise OSError(os.strerror(ctypes.get_errno()))
 
 
@@ -35,6 +35,8 @@ def _load(library: ctypes.CDLL, rules: str) -> str | None:
 
 
 def main() -> None:
+    # The thread that started it may have had a sandbox's disk mounted.
+    _enter(f"/proc/{os.getppid()}/ns/mnt", _CLONE_NEWNS)
     library = ctypes.CDLL(LIBRARY)
     library.nft_ctx_new.restype = ctypes.c_void_p
     library.nft_ctx_get_error_buffer.restype = ctypes.c_char_p
