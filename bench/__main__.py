@@ -12,11 +12,13 @@ from pathlib import Path
 from bench.baselines import Baselines
 from bench.clients import calls, processes
 from bench.egress import egress
+from bench.pause import pause
 from bench.server import burst, cold, idle, latency, transfer
 from tests import harness
 
 SECTIONS = {
-    each.__name__: each for each in (latency, cold, burst, idle, transfer, egress, calls, processes)
+    each.__name__: each
+    for each in (latency, cold, burst, idle, transfer, egress, pause, calls, processes)
 }
 
 parser = argparse.ArgumentParser(prog="scripts/bench")
