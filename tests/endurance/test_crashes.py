@@ -18,7 +18,7 @@ OPERATIONS = {
     "pause": (None, ("pause", {}), {"running", "frozen"}, 3),
     "hibernate": ({}, ("pause", {"hibernate": True}), {"frozen", "hibernated"}, 8),
     "stop": (None, ("pause", {"memory": False}), {"running", "stopped"}, 6),
-    "thaw": ({}, ("connect", {}), {"frozen", "running"}, 2),
+    "thaw": ({}, ("connect", {}), {"running"}, 2),
     "restore": ({"hibernate": True}, ("connect", {}), {"hibernated", "frozen", "running"}, 10),
     "boot": ({"memory": False}, ("connect", {}), {"stopped", "running"}, 8),
     "fork": (None, ("fork", {"timeout": 300}), {"running"}, 12),
@@ -46,7 +46,8 @@ def test_a_crash_loses_nothing_and_leaks_nothing(start_server, tmp_path, name):
             post(server, sandbox, "pause", **first).raise_for_status()
         fuse.write_text(str(steps))
         try:
-            post(server, sandbox, verb, **body).raise_for_status()
+            reply = post(server, sandbox, verb, **body)
+            fuse.unlink()
             break
         except httpx.TransportError:
             server.process.wait(10)
@@ -76,7 +77,7 @@ def test_a_crash_loses_nothing_and_leaks_nothing(start_server, tmp_path, name):
         for each in snapshots:
             Sandbox.delete_snapshot(each, **server.options)
 
-    fuse.unlink()
+    assert reply.is_success, reply.text
     assert steps > least_steps
-    assert seen >= outcomes - {"frozen"} if name == "thaw" else seen == outcomes
+    assert seen == outcomes
     # The fixture now checks the host for processes, cgroups, mounts, loop devices and files.

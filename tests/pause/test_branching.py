@@ -108,7 +108,10 @@ def test_a_retry_makes_nothing_twice(server, sandbox, stack):
             first, second = threads.map(
                 lambda _: server.api.post(route, json=body, headers=key), "12"
             )
-        assert first.raise_for_status().json() == second.json()
+        sandbox.pause()
+        late = server.api.post(route, json=body, headers=key)
+        sandbox.connect()
+        assert first.raise_for_status().json() == second.json() == late.json()
         return first.json()
 
     for each in twice("fork", count=2):
@@ -242,8 +245,12 @@ def test_volumes_are_shared_not_copied_and_stay_read_only(server, volume, stack,
 
 @pytest.mark.parametrize(
     "paths",
-    [["data"], ["/a/../b"], ["/a/"], ["/"], ["/proc/x"], ["/a", "/a/b"], ["/a:b"], ["/a\n"]]
-    + [["/etc/passwd"], ["/lib/x"], ["/" + "x" * 300], [f"/{n}" for n in range(17)]],
+    [
+        *([path] for path in ("data", "/a/../b", "/a/", "/", "/proc/x", "/a:b", "/a\n")),
+        *([path] for path in ("/etc/passwd", "/lib/x", "/" + "x" * 300)),
+        ["/a", "/a/b"],
+        [f"/{n}" for n in range(17)],
+    ],
     ids=lambda paths: repr(paths)[:20],
 )
 def test_a_bad_mount_is_refused_and_holds_nothing(server, volume, paths):

@@ -13,12 +13,14 @@ from e2b import (
     SandboxNotRunningException,
     SandboxQuery,
     SandboxState,
+    ServiceBusyException,
 )
 
 from tests.harness import eventually
 from tests.pause import guest
 from tests.pause.guest import ask, hibernate, hold, info, post, rest, run
 
+TRACE_ME = "import ctypes, time; ctypes.CDLL(None).ptrace(0, 0, 0, 0)"
 AUTO = {"on_timeout": "pause", "auto_resume": True}
 
 
@@ -90,7 +92,8 @@ listener = socket.create_server(("127.0.0.1", 80))
 near = socket.create_connection(("127.0.0.1", 80)); far = listener.accept()[0]; near.send(b"queued")
 print("ready", flush=True); input()
 deleted.seek(0)
-print(deleted.read(), replaced.read()[0] != "x", shared[:], far.recv(9), meminfo.read(8), stat.read(3))
+print(deleted.read(), replaced.read()[0] != "x", shared[:], far.recv(9), end=" ")
+print(meminfo.read(8), stat.read(3))
 """
     pid = guest.start(sandbox, program, shell=["python", "-c"], stdin=True)
     watcher = sandbox.files.watch_dir("/tmp")
@@ -221,7 +224,8 @@ def test_a_failed_restore_keeps_everything_and_says_what_to_do(server, sandbox):
     (guest.folder(server, sandbox) / "memory/pages-2.img").write_bytes(content)
     assert ask(sandbox.connect())[:2] == held
     hibernate(server, sandbox)
-    (guest.folder(server, sandbox) / "memory/inventory.img").unlink()
+    image = guest.folder(server, sandbox) / "memory/core-1.img"
+    image.write_bytes(bytes(image.stat().st_size))  # which only CRIU can tell
     assert post(server, sandbox, "connect").json()["error_code"] == "restore_failed"
     assert sandbox.connect(on_resume="reboot").files.read("kept") == "precious"
 
@@ -230,10 +234,7 @@ def test_a_failed_restore_keeps_everything_and_says_what_to_do(server, sandbox):
     ("command", "why"),
     [
         ("touch a; ln a b; exec 3<a; rm a; echo; sleep 999", "by a deleted name"),
-        (
-            "python -c 'import ctypes, time; ctypes.CDLL(None).ptrace(0, 0, 0, 0); print(flush=True); time.sleep(999)'; :",
-            "CRIU failed",
-        ),
+        (f"python -uc '{TRACE_ME}; print(); time.sleep(999)'; :", "CRIU failed"),
     ],
     ids=["relinked", "traced"],
 )
@@ -261,6 +262,17 @@ def test_a_frozen_sandbox_that_the_host_kills_keeps_its_files(server, sandbox):
     eventually(lambda: rest(server, sandbox) == "stopped")
     assert "killed on the host" in info(server, sandbox)["pauseNote"]
     assert sandbox.connect().files.read("kept") == "precious"
+
+
+def test_only_a_strict_pause_needs_the_agent_to_answer(server, sandbox):
+    os.kill(agent := server.agent_pid(sandbox.sandbox_id), signal.SIGSTOP)
+    with pytest.raises(ServiceBusyException, match="does not answer"):
+        sandbox.pause(strict=True, retries=0)
+    assert rest(server, sandbox) == "running"
+    assert sandbox.pause()
+    sandbox.connect()
+    os.kill(agent, signal.SIGCONT)
+    assert run(sandbox, "echo alive") == "alive"
 
 
 def test_races_end_in_one_true_state(server, create):

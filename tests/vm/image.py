@@ -20,7 +20,7 @@ CHECKOUT = "/srv/sandlot"  # where the VM mounts its second disk
 
 _SUITE, _PYTHON = "bookworm", "3.11"
 _SITE = f"usr/local/lib/python{_PYTHON}/dist-packages"
-_SYSTEM = "linux-image-cloud-amd64 systemd-sysv udev dbus python3 ca-certificates"
+_SYSTEM = "linux-image-cloud-amd64 systemd-sysv udev dbus python3 ca-certificates criu"
 _TEST_LIBRARIES = ("e2b", "httpx", "pytest", "pytest-asyncio", "pytest-timeout")
 _FILES = {
     "etc/hostname": "vm\n",

@@ -8,7 +8,6 @@ from sandlot._shared.by_id import by_id
 from sandlot._shared.config import ApiParams
 from sandlot._shared.lifecycle import SnapshotMode, checked_retention, keeps_memory
 from sandlot.exceptions import (
-    GuestUnresponsiveException,
     InvalidArgumentException,
     SandboxException,
     ServiceBusyException,
@@ -57,7 +56,7 @@ class AsyncPausing(AsyncIdentity):
         try:
             await control(call, "POST", self._path(suffix="/pause"), no_result, body)
         except SandboxException as error:
-            if error.code == GuestUnresponsiveException.code:
+            if error.code == "guest_unresponsive":
                 hint = "It is still running. Without `strict`, it is paused as it is."
                 raise call.error(ServiceBusyException, error.message, hint=hint) from None
             if error.code != "already_paused":

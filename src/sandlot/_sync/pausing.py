@@ -9,7 +9,6 @@ from sandlot._shared.lifecycle import SnapshotMode, checked_retention, keeps_mem
 from sandlot._sync.connection import as_json, control, no_result
 from sandlot._sync.identity import Identity
 from sandlot.exceptions import (
-    GuestUnresponsiveException,
     InvalidArgumentException,
     SandboxException,
     ServiceBusyException,
@@ -58,7 +57,7 @@ class Pausing(Identity):
         try:
             control(call, "POST", self._path(suffix="/pause"), no_result, body)
         except SandboxException as error:
-            if error.code == GuestUnresponsiveException.code:
+            if error.code == "guest_unresponsive":
                 hint = "It is still running. Without `strict`, it is paused as it is."
                 raise call.error(ServiceBusyException, error.message, hint=hint) from None
             if error.code != "already_paused":

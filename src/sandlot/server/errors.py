@@ -53,10 +53,6 @@ class NotFoundRunning(NotFound):
     """The sandbox is paused, where E2B's clients expect to be told that it is not there."""
 
 
-class GuestUnresponsive(WrongState):
-    pass
-
-
 class RestoreFailed(WrongState):
     """Saved memory did not come back. It is still there."""
 
@@ -100,6 +96,10 @@ class SandboxPaused(SandboxUnreachable):
 
 class Unavailable(SandlotError):
     """The host failed the server."""
+
+
+class GuestUnresponsive(Unavailable):
+    pass
 
 
 class Interrupted(Unavailable):

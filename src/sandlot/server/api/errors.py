@@ -34,8 +34,8 @@ _ERROR_CODES: dict[type[errors.SandlotError], str] = {
     errors.NotRunning: "sandbox_paused",
     errors.NotFoundRunning: "sandbox_paused",
     errors.SandboxPaused: "sandbox_paused",
+    errors.GuestUnresponsive: "guest_unresponsive",
     errors.RestoreFailed: "restore_failed",
-    errors.GuestUnresponsive: "sandbox_snapshot_guest_agent_unresponsive",
 }
 _PAGE = """<!doctype html>
 <html lang="en">

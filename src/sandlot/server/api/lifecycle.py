@@ -114,7 +114,7 @@ def add_routes(app: FastAPI, fleet: Fleet, controls: Controls, opened: Opener, s
 
     @app.delete("/sandboxes/{sandbox_id}", status_code=204)
     async def kill(request: Request, sandbox_id: str) -> None:
-        await fleet.kill(await fleet.get(team_of(request), sandbox_id))
+        await fleet.kill(team_of(request), sandbox_id)
 
     @app.post("/sandboxes/{sandbox_id}/timeout", status_code=204)
     async def set_timeout(request: Request, sandbox_id: str, body: models.Timeout) -> None:

@@ -1,6 +1,7 @@
 """Snapshots, forks and rollback: going on from a moment of a sandbox's life."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -44,6 +45,7 @@ class Branching:
         self._capacity = capacity
         self._networking = networking
         self._pausing = pausing
+        self._forking: dict[tuple[str, str, int], asyncio.Task[list[Sandbox | SandlotError]]] = {}
 
     async def _capture(self, sandbox: Sandbox, folder: Path, memory: bool, why: str) -> Snapshot:
         """The caller holds the sandbox's lock."""
@@ -103,10 +105,22 @@ class Branching:
         if not 1 <= count <= MAX_FORKS:
             raise InvalidArgument(f"count must be from 1 to {MAX_FORKS}")
         self._fleet.check_timeout(timeout, least=1)
-        return await self._fleet.work.see_through(self._fork(sandbox, count, timeout, memory, key))
+        if key is None:
+            return await self._fleet.work.see_through(
+                self._fork(sandbox, [None] * count, timeout, memory)
+            )
+        # A caller's key has no space, so these cannot be mistaken for one.
+        keys = [f"{key} {sandbox.id} {number}" for number in range(count)]
+        if (call := (sandbox.id, key, count)) not in self._forking:
+            made = [fork for each in keys if (fork := self._fleet.made_by(sandbox.team_id, each))]
+            if len(made) == count:
+                return [*made]
+            self._forking[call] = self._fleet.work.spawn(self._fork(sandbox, keys, timeout, memory))
+            self._forking[call].add_done_callback(lambda _: self._forking.pop(call))
+        return await asyncio.shield(self._forking[call])
 
     async def _fork(
-        self, sandbox: Sandbox, count: int, timeout: int, memory: bool, key: str | None
+        self, sandbox: Sandbox, keys: Sequence[str | None], timeout: int, memory: bool
     ) -> list[Sandbox | SandlotError]:
         async with AsyncExitStack() as stack:
             async with sandbox.change("fork"):
@@ -123,14 +137,13 @@ class Branching:
                 )
             origin = Origin(moment, folder, record.alias, f"sandbox {sandbox.id}")
 
-            async def one(number: int) -> Sandbox | SandlotError:
-                own_key = key and f"{key} {number}"  # a caller's key has no space
+            async def one(key: str | None) -> Sandbox | SandlotError:
                 try:
-                    return await self._fleet.create(record.team_id, request, own_key, origin)
+                    return await self._fleet.create(record.team_id, request, key, origin)
                 except SandlotError as error:
                     return error
 
-            forks = await asyncio.gather(*map(one, range(count)))
+            forks = await asyncio.gather(*map(one, keys))
         sandbox.log("info", f"forked into {sum(isinstance(x, Sandbox) for x in forks)}")
         return forks
 

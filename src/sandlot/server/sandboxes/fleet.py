@@ -337,8 +337,20 @@ class Fleet:
         """Of all that could run again."""
         return [*self._snapshots.systems(), *(x.record.system for x in self.sandboxes.values())]
 
-    async def kill(self, sandbox: Sandbox) -> None:
-        """Returns once nothing of it is left."""
+    def made_by(self, team_id: str, key: str) -> Sandbox | None:
+        """The sandbox that a finished create with this idempotency key made."""
+        made = self._by_key.get((team_id, key))
+        return made.result() if made and made.done() and not made.result().end_reason else None
+
+    async def kill(self, team_id: str, sandbox_id: str) -> None:
+        """Returns once nothing of it is left. So does a repeat, though it then finds nothing."""
+        if (
+            (found := self.sandboxes.get(sandbox_id))
+            and found.team_id == team_id
+            and found.end_reason
+        ):
+            await asyncio.shield(self.end(found, found.end_reason))
+        sandbox = await self.get(team_id, sandbox_id)
         await asyncio.shield(self.end(sandbox, states.KILLED))
 
     def end(self, sandbox: Sandbox, reason: str) -> asyncio.Task[None]:

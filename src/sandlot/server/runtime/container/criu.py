@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from sandlot.server.runtime import linux
 from sandlot.server.runtime.container import images, runc
 from sandlot.server.runtime.container.home import Home
 from sandlot.server.runtime.container.stage import BUNDLE
@@ -46,6 +47,8 @@ _ERROR = re.compile(r"Error \([^)]*\): (?!rlimit: )(.*)")  # it carries on after
 def _prepared(program: Path, options: str) -> Iterator[Mapping[str, str]]:
     """Yields runc's environment."""
     _WORK.mkdir()
+    # Of its own, to bound the log, and so that it does not last as long as the bundle does.
+    linux.mount("tmpfs", _WORK, "tmpfs", options="mode=755,size=16m")
     (_WORK / "criu").symlink_to(program)
     CONFIG.write_text(options)
     try:
