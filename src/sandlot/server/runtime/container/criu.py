@@ -68,6 +68,9 @@ def dump(program: Path, home: Home, memory: Path, most_bytes: int) -> None:
     # CRIU has relied on a link that it then removed.
     if b"/link_remap." in (memory / "files.img").read_bytes():
         raise OSError("a process has a file open by a deleted name, and the file has another name")
+    # Tracked connections would come back without their redirection and hang, not reset.
+    for tracked in (*memory.glob("netns-ct-*.img"), *memory.glob("netns-exp-*.img")):
+        tracked.unlink()
     memory.chmod(0o711)  # the guest's root opens them as it is restored
 
 
