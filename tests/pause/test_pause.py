@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -21,6 +22,7 @@ from tests.pause import guest
 from tests.pause.guest import ask, hibernate, hold, info, post, rest, run
 
 TRACE_ME = "import ctypes, time; ctypes.CDLL(None).ptrace(0, 0, 0, 0)"
+BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 AUTO = {"on_timeout": "pause", "auto_resume": True}
 
 
@@ -110,11 +112,15 @@ print(meminfo.read(8), stat.read(3))
 def test_a_filesystem_pause_keeps_the_files_and_ends_the_processes(server, sandbox):
     hold(sandbox)
     sandbox.files.write("kept", "precious")
+    boot = run(sandbox, BOOT_ID)
+    hibernate(server, sandbox)
+    assert run(sandbox.connect(), BOOT_ID) == boot
     sandbox.pause(mode="filesystem")
     assert (rest(server, sandbox), info(server, sandbox)["pauseMode"]) == ("stopped", "filesystem")
     eventually(lambda: not guest.held_on_host(server, sandbox))
     sandbox.connect()
     assert (sandbox.files.read("kept"), guest.processes(sandbox)) == ("precious", set())
+    assert uuid.UUID(run(sandbox, BOOT_ID)) != uuid.UUID(boot)
 
 
 @pytest.mark.parametrize("deeply", [False, True], ids=["frozen", "hibernated"])

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from sandlot.server.runtime import linux
 from sandlot.server.runtime.container import images, runc
+from sandlot.server.runtime.container.hardware import BOOT_ID
 from sandlot.server.runtime.container.home import Home
 from sandlot.server.runtime.container.stage import BUNDLE
 from sandlot.server.runtime.descriptors import opened
@@ -44,13 +45,13 @@ _ERROR = re.compile(r"Error \([^)]*\): (?!rlimit: )(.*)")  # it carries on after
 
 
 @contextmanager
-def _prepared(program: Path, options: str) -> Iterator[Mapping[str, str]]:
+def _prepared(program: Path, *options: str) -> Iterator[Mapping[str, str]]:
     """Yields runc's environment."""
     _WORK.mkdir()
     # Of its own, to bound the log, and so that it does not last as long as the bundle does.
     linux.mount("tmpfs", _WORK, "tmpfs", options="mode=755,size=16m")
     (_WORK / "criu").symlink_to(program)
-    CONFIG.write_text(options)
+    CONFIG.write_text(_OPTIONS + "".join(f"{option}\n" for option in options))
     try:
         yield {"PATH": f"{_WORK}:/usr/sbin:/usr/bin:/sbin:/bin"}
     except OSError as error:
@@ -62,7 +63,7 @@ def _prepared(program: Path, options: str) -> Iterator[Mapping[str, str]]:
 
 def dump(program: Path, home: Home, memory: Path, most_bytes: int) -> None:
     """The container is frozen, and stays so whether this works or not."""
-    with _prepared(program, _OPTIONS) as env:
+    with _prepared(program, f"external mnt[/{BOOT_ID}]:boot_id") as env:
         options = "--image-path", memory, "--leave-running", *_FLAGS
         runc.call(home, "checkpoint", *options, moving=most_bytes, env=env)
     # CRIU has relied on a link that it then removed.
@@ -100,7 +101,9 @@ def restore(
         return False
 
     try:
-        with _prepared(program, f"{_OPTIONS}action-script {_HOOK}\n") as env:
+        with _prepared(
+            program, f"external mnt[boot_id]:{BUNDLE / BOOT_ID}", f"action-script {_HOOK}"
+        ) as env:
             _HOOK.write_text(_HOOK_TEXT)
             _HOOK.chmod(0o700)
             os.mkfifo(_QUESTIONS, 0o600)

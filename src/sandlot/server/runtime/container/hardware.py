@@ -5,6 +5,7 @@
 
 import os
 import time
+import uuid
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
@@ -16,7 +17,8 @@ from sandlot.server.runtime.descriptors import closing, read
 
 MOUNTS = ("sys", "proc/cpuinfo", "proc/meminfo", "proc/stat")
 _CPU = "sys/devices/system/cpu"
-_REWRITTEN = (f"{_CPU}/online", *MOUNTS[1:])
+BOOT_ID = "proc/sys/kernel/random/boot_id"  # runc refuses to mount here
+_REWRITTEN = (f"{_CPU}/online", *MOUNTS[1:], BOOT_ID)
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
@@ -43,12 +45,25 @@ class CpuSpread:
 
 def lay_out(bundle: Path, cgroup_views: Collection[str], texts: Mapping[str, str]) -> None:
     """Makes the files that MOUNTS names, empty or as once `shown`, for the `show_` functions."""
-    for folder in ("proc", _CPU, *(f"sys/fs/cgroup/{view}" for view in cgroup_views)):
+    for folder in (
+        BOOT_ID.rpartition("/")[0],
+        _CPU,
+        *(f"sys/fs/cgroup/{view}" for view in cgroup_views),
+    ):
         (bundle / folder).mkdir(parents=True)
     for name in ("possible", "present", "kernel_max"):
         (bundle / _CPU / name).write_text(read(f"/{_CPU}/{name}"))
     for path in _REWRITTEN:
         (bundle / path).write_text(texts.get(path, ""))
+
+
+def give_boot_id(bundle: Path, pidfd: int) -> None:
+    """Programs tell by it that they have been rebooted. Leaves the thread in the guest's root."""
+    (bundle / BOOT_ID).write_text(f"{uuid.uuid4()}\n")
+    with closing(linux.open_tree(bundle / BOOT_ID, linux.OPEN_TREE_CLONE)) as file:
+        linux.mount_setattr(file, linux.MOUNT_ATTR_RDONLY)
+        linux.setns(pidfd, linux.CLONE_NEWNS)
+        linux.move_mount(file, Path("/", BOOT_ID))
 
 
 def shown(root: int) -> dict[str, str]:

@@ -153,7 +153,8 @@ class ContainerRuntime:
                 return
             # Each new keyring would count against a quota of 200 that all guests share.
             runc.call(home, "run", "--no-new-keyring", *runc.start_options(home))
-        container.find_process()
+            container.find_process()
+            hardware.give_boot_id(stage.BUNDLE, container.pidfd)
         confine()
 
     def _dump(self, container: Container, memory: Path) -> None:
