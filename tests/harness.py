@@ -43,7 +43,7 @@ def seed():
     with (CACHE / "seed.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "url").exists():
-            for stale in CACHE.glob("seed-*"):
+            for stale in CACHE.glob("seed-*/"):
                 shutil.rmtree(stale)
             builder = Server(
                 folder, pool_size=0, debian_mirror=os.getenv("SANDLOT_DEBIAN_MIRROR", "")

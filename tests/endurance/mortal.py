@@ -21,9 +21,7 @@ STEPS = {
     snapshots: "publish",
     home.Home: "record for_next_run keep_draft begin_waking end_waking forget_memory",
     machine.Container: "flush enter_restored screen_uplink _kill _remove_cgroup",
-    cgroups.Cgroup: "kill",
-    cgroups._V1: "set_frozen",
-    cgroups._V2: "set_frozen",
+    cgroups.Cgroup: "kill set_frozen",
 }
 fuse, burning = Path(os.environ["FUSE"]), threading.Lock()
 

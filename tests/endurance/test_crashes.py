@@ -34,7 +34,7 @@ def test_a_crash_loses_nothing_and_leaks_nothing(start_server, tmp_path, name):
     fuse = tmp_path / "fuse"
     server = start_server(command=MORTAL, environment={"FUSE": str(fuse)}, hibernate_after=999)
     sandbox = Sandbox.create(timeout=3600, **server.options)
-    held, seen = hold(sandbox), set()
+    held, seen, went_back = hold(sandbox), set(), set()
     hibernate(server, sandbox)  # so that the self-test is behind it
     sandbox.connect(timeout=3600)
 
@@ -42,6 +42,7 @@ def test_a_crash_loses_nothing_and_leaks_nothing(start_server, tmp_path, name):
         run(sandbox, f"echo {steps} > count")
         if name == "rollback":
             sandbox.create_snapshot("start")
+            run(sandbox, "touch later /dev/shm/later")
         if first is not None:
             post(server, sandbox, "pause", **first).raise_for_status()
         fuse.write_text(str(steps))
@@ -66,6 +67,9 @@ def test_a_crash_loses_nothing_and_leaks_nothing(start_server, tmp_path, name):
         )
 
         sandbox.connect(timeout=3600)
+        if name == "rollback":  # its files and its memory are both from before, or both from after
+            later = run(sandbox, "ls later /dev/shm/later; rm later /dev/shm/later; true").split()
+            went_back.add(len(later))
         copies = [Sandbox.connect(x, **server.options) for x in server.running()]
         copies += [Sandbox.create(x, **server.options) for x in snapshots]
         for each in copies:
@@ -80,4 +84,5 @@ def test_a_crash_loses_nothing_and_leaks_nothing(start_server, tmp_path, name):
     assert reply.is_success, reply.text
     assert steps > least_steps
     assert seen == outcomes
+    assert went_back == ({0, 2} if name == "rollback" else set())
     # The fixture now checks the host for processes, cgroups, mounts, loop devices and files.

@@ -83,6 +83,11 @@ def folder(server, sandbox):
     return found
 
 
+def has_images(server, sandbox):
+    walk = os.walk(folder(server, sandbox))  # which passes over a folder that is being removed
+    return any(name.endswith(".img") for _, _, names in walk for name in names)
+
+
 def held_on_host(server, sandbox):
     """Its processes, cgroups and loop devices."""
     traces = server.traces()

@@ -33,6 +33,9 @@ print(n)
 """
 
 
+BIND = 'import socket, time; s = socket.socket(1); s.bind("/data/s"); time.sleep(999)'
+
+
 @pytest.fixture
 def stack(server):
     with ExitStack() as stack:
@@ -206,8 +209,13 @@ def test_a_failed_rollback_changes_nothing(server, sandbox, snapshot):
 
 @pytest.mark.parametrize(
     "holding",
-    ["exec 3>>/data/log", "cd /data", "cp /bin/sleep /data/; /data/sleep 999 & sleep .1"],
-    ids=["open", "inside", "mapped"],
+    [
+        "exec 3>>/data/log",
+        "cd /data",
+        "cp /bin/sleep /data/; /data/sleep 999 & sleep .1",
+        f"python -c '{BIND}' & sleep .5",
+    ],
+    ids=["open", "inside", "mapped", "bound"],
 )
 def test_memory_is_not_saved_while_a_volume_is_in_use(server, volume, stack, holding):
     sandbox = stack.enter_context(Sandbox.create(volume_mounts={"/data": volume}))
@@ -241,6 +249,17 @@ def test_volumes_are_shared_not_copied_and_stay_read_only(server, volume, stack,
     files_alone = snapshot(sandbox, mode="filesystem")
     with Sandbox.create(files_alone, volume_mounts={"/other": volume}) as moved:
         assert run(moved, "ls /other /ro").split() == ["/other:", "meanwhile", "/ro:"]
+    with Sandbox.create(files_alone) as bare:
+        assert bare.get_info().volume_mounts == []
+
+
+def test_a_guest_cannot_stop_a_pause_or_a_boot_by_moving_a_mount(server, volume, stack):
+    sandbox = stack.enter_context(Sandbox.create(volume_mounts={"/mnt/a/data": volume}))
+    volume.write_file("/kept", "precious")
+    bury = f"cd /mnt; for i in {{1..20}}; do mkdir {'d' * 250}; cd d*; done; mv /mnt/a ."
+    sandbox.commands.run(f"{bury}; ln -s /proc /mnt/a", user="root")
+    sandbox.pause(mode="filesystem")
+    assert sandbox.connect().files.read("/mnt/a/data/kept") == "precious"
 
 
 @pytest.mark.parametrize(

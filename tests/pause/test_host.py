@@ -128,11 +128,11 @@ def test_a_disk_that_fills_during_the_save_leaves_it_frozen(small_disk, start_se
     held = hold(sandbox, 30)
     hibernate(server, sandbox)
     sandbox.connect()
-    eventually(lambda: not list(guest.folder(server, sandbox).rglob("*.img")))
+    eventually(lambda: not guest.has_images(server, sandbox))
 
     armed.touch()
     assert "stays frozen" in post(server, sandbox, "pause", hibernate=True).text
-    assert not list(guest.folder(server, sandbox).rglob("*.img"))
+    assert not guest.has_images(server, sandbox)
     armed.unlink()
     ballast.unlink()
     assert ask(sandbox.connect())[:2] == held

@@ -67,7 +67,7 @@ def test_a_hibernated_sandbox_holds_nothing_on_the_host(server, sandbox):
 
     assert post(server, sandbox, "resume").status_code == 201
     assert guest.visit(server, sandbox).json() == [*held, 2]
-    eventually(lambda: not list(guest.folder(server, sandbox).rglob("*.img")))
+    eventually(lambda: not guest.has_images(server, sandbox))
     assert sandbox.get_metrics()[-1].cpu_used_pct >= 0
 
 
@@ -83,7 +83,7 @@ def test_the_clock_is_right_after_a_long_pause(server, create):
 
 def test_what_processes_have_open_comes_back(server, sandbox):
     program = """
-import fcntl, mmap, os, socket, sys
+import contextlib, ctypes, fcntl, mmap, os, pty, signal, socket, subprocess, time
 deleted = open("gone", "w+"); deleted.write("ghost"); deleted.flush(); os.unlink("gone")
 replaced = open("/etc/debian_version"); os.system("sudo sed -i s/^/x/ /etc/debian_version")
 locked = open("lock", "w"); fcntl.flock(locked, fcntl.LOCK_EX)
@@ -92,7 +92,19 @@ shared[:] = b"shm!"
 meminfo, stat = open("/proc/meminfo"), open("/proc/stat")
 listener = socket.create_server(("127.0.0.1", 80))
 near = socket.create_connection(("127.0.0.1", 80)); far = listener.accept()[0]; near.send(b"queued")
-print("ready", flush=True); input()
+near.setblocking(False); sent = 0
+with contextlib.suppress(BlockingIOError):
+    while True: sent += near.send(bytes(65536))
+libc = ctypes.CDLL(None); libc.shmat.restype = ctypes.c_void_p
+segment = libc.shmat(libc.shmget(1, 4096, 0o1600), None, 0); ctypes.memmove(segment, b"sysv", 4)
+stopped = subprocess.Popen(["sleep", "999"]); stopped.send_signal(signal.SIGSTOP)
+if not pty.fork()[0]: os.execvp("sudo", ["sudo", "sleep", "999"])
+time.sleep(.3); print("ready", flush=True); input()
+assert ctypes.string_at(segment) == b"sysv"
+assert open("/proc/sys/kernel/shm_rmid_forced").read() == "1\\n"
+assert "T (stopped)" in open(f"/proc/{stopped.pid}/status").read()
+assert len(far.makefile("rb").read(sent + 6)) == sent + 6
+near.send(b"queued")
 deleted.seek(0)
 print(deleted.read(), replaced.read()[0] != "x", shared[:], far.recv(9), end=" ")
 print(meminfo.read(8), stat.read(3))
@@ -205,8 +217,9 @@ def test_a_paused_sandbox_is_kept_until_its_retention_ends(server, sandbox):
     sandbox.pause()
     time.sleep(1.5)
     assert info(server, sandbox)["expiresAt"] is None
+    before = time.time()
     sandbox.set_paused_retention(3600)
-    assert 3590 < sandbox.get_info().paused_expires_at.timestamp() - time.time() < 3600
+    assert sandbox.get_info().paused_expires_at.timestamp() >= before + 3600
 
     route = f"/sandboxes/{sandbox.sandbox_id}"
     server.api.put(f"{route}/paused-retention", json={"pausedRetentionSeconds": 1})
@@ -241,8 +254,9 @@ def test_a_failed_restore_keeps_everything_and_says_what_to_do(server, sandbox):
     [
         ("touch a; ln a b; exec 3<a; rm a; echo; sleep 999", "by a deleted name"),
         (f"python -uc '{TRACE_ME}; print(); time.sleep(999)'; :", "CRIU failed"),
+        ("cp /bin/sleep s; ./s 999 & sleep .1; chmod -x s; echo; wait", "a trial showed"),
     ],
-    ids=["relinked", "traced"],
+    ids=["relinked", "traced", "unrestorable"],
 )
 def test_one_that_cannot_be_saved_stays_frozen_and_whole(server, sandbox, command, why):
     held = hold(sandbox)
@@ -268,6 +282,38 @@ def test_a_frozen_sandbox_that_the_host_kills_keeps_its_files(server, sandbox):
     eventually(lambda: rest(server, sandbox) == "stopped")
     assert "killed on the host" in info(server, sandbox)["pauseNote"]
     assert sandbox.connect().files.read("kept") == "precious"
+
+
+def test_requests_do_not_repeat_a_restore_that_has_just_failed(server, create):
+    sandbox = create(lifecycle=AUTO)
+    hibernate(server, sandbox)
+    (guest.folder(server, sandbox) / "memory/inventory.img").unlink()
+    first, second = (guest.visit(server, sandbox).json() for _ in range(2))
+    assert first["error_code"] == second["error_code"] == "restore_failed"
+    assert ("nothing is lost" in first["message"], "is paused:" in second["message"]) == (
+        True,
+        True,
+    )
+
+
+def test_shared_memory_that_would_not_fit_when_restored_stays_frozen(server, create):
+    sandbox = create(memory_mb=128)
+    program = """
+import os, time
+data = os.urandom(50 << 20)
+for _ in range(5):
+    if not os.fork(): time.sleep(999)
+"""
+    sandbox.commands.run(program, shell=["python", "-c"])
+    assert "a trial showed" in post(server, sandbox, "pause", hibernate=True).text
+    assert run(sandbox.connect(), "pgrep -c python") == "5"
+
+
+@pytest.mark.parametrize("spoil", ["mkfifo", "mkdir", "truncate -s 600M", "ln -s /dev/zero"])
+def test_it_boots_whatever_has_become_of_its_account_files(sandbox, spoil):
+    sandbox.commands.run(f"cd /etc; rm group; {spoil} group", user="root")
+    sandbox.pause(mode="filesystem")
+    assert run(sandbox.connect(), "ls -d /etc/group*moved*").startswith("/etc/group.moved-")
 
 
 def test_only_a_strict_pause_needs_the_agent_to_answer(server, sandbox):

@@ -1,4 +1,4 @@
-"""Memory is saved and restored on cgroup v2, by the distribution's own CRIU."""
+"""Memory is saved and restored on cgroup v2 and an older kernel."""
 
 from e2b import Sandbox
 

@@ -20,7 +20,7 @@ CHECKOUT = "/srv/sandlot"  # where the VM mounts its second disk
 
 _SUITE, _PYTHON = "bookworm", "3.11"
 _SITE = f"usr/local/lib/python{_PYTHON}/dist-packages"
-_SYSTEM = "linux-image-cloud-amd64 systemd-sysv udev dbus python3 ca-certificates criu"
+_SYSTEM = "linux-image-cloud-amd64 systemd-sysv udev dbus python3 ca-certificates"
 _TEST_LIBRARIES = ("e2b", "httpx", "pytest", "pytest-asyncio", "pytest-timeout")
 _FILES = {
     "etc/hostname": "vm\n",
@@ -81,6 +81,7 @@ def _build(folder, requirements):
     root = folder / "root"
     _bootstrap(root)
     _install_libraries(root, requirements)
+    subprocess.run([harness.REPO / "scripts/install-criu", root], check=True)
     (root / CHECKOUT[1:]).mkdir()
     for name, content in _FILES.items():
         (root / name).unlink(missing_ok=True)  # a symlink would be followed on the host

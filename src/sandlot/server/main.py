@@ -38,6 +38,7 @@ from sandlot.server.sandboxes.pausing import Pausing
 from sandlot.server.sandboxes.pool import Pool
 from sandlot.server.sandboxes.reconciler import Reconciler
 from sandlot.server.sandboxes.self_test import SelfTest
+from sandlot.server.sandboxes.work import Work
 from sandlot.server.sealing import Sealer
 from sandlot.server.secrets import Secrets
 from sandlot.server.settings import MIN_MEMORY_MB, Settings
@@ -89,7 +90,9 @@ def serve(settings: Settings) -> None:
         capacity = Capacity(settings, runtime.cpus)
         small = System(templates.resolve(base.NAME), agent, trusted, disk_mb=64)
         trial = machines.spec("selftest", small, Size(1, MIN_MEMORY_MB), egress.default.screen)
-        pausing = Pausing(store, machines, capacity, networking, SelfTest(runtime, trial, folder))
+        pausing = Pausing(
+            store, machines, capacity, networking, SelfTest(runtime, trial, folder), Work()
+        )
         fleet = Fleet(
             *(settings, store, templates, snapshots, tokens),
             *(machines, pool, capacity, networking, pausing),

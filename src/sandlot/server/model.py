@@ -95,7 +95,7 @@ class SandboxRecord:
     system: System
     size: Size
     started_at: int
-    end_at: int  # once it is paused, when that was
+    end_at: int  # once it is paused, when that was or its retention was last set
     timeout: int  # in seconds, as it was created
     env: Mapping[str, str] = field(repr=False)
     metadata: Mapping[str, str]

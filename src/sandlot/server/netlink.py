@@ -6,8 +6,9 @@ import struct
 from collections.abc import Iterator
 
 NETLINK_NETFILTER = 12
-_REQUEST, _ACK, _REPLACE, _CREATE = 0x1, 0x4, 0x100, 0x400
-_NLMSG_ERROR = 2
+_REQUEST, _ACK, _REPLACE, _DUMP, _CREATE = 0x1, 0x4, 0x100, 0x300, 0x400
+_NLMSG_ERROR, _NLMSG_DONE = 2, 3
+_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _UDIAG_SHOW_VFS, _UNIX_DIAG_VFS = 4, 20, 2, 1
 _IFF_UP = 1
 _RTM_SETLINK, _RTM_NEWADDR, _RTM_NEWROUTE, _RTM_GETROUTE = 19, 20, 24, 26
 _IFA_LOCAL = 2
@@ -72,14 +73,36 @@ def subscribe_to_log(link: socket.socket, group: int, size: int) -> None:
     _ask(link, _NFULNL_MSG_CONFIG, _ACK, nfgenmsg, bind, mode)
 
 
-def logged_packets(datagram: bytes) -> Iterator[bytes]:
+def _messages(datagram: bytes, fixed: int) -> Iterator[tuple[int, dict[int, bytes]]]:
+    """Each one's type and attributes, which follow a structure of `fixed` bytes."""
     start = 0
     while start + _HEADER.size <= len(datagram):
-        end = start + max(_HEADER.unpack_from(datagram, start)[0], _HEADER.size)
-        at = start + _HEADER.size + 4
+        length, message, *_ = _HEADER.unpack_from(datagram, start)
+        end, at, attributes = start + max(length, _HEADER.size), start + _HEADER.size + fixed, {}
         while at + _ATTRIBUTE.size <= min(end, len(datagram)):
             size, kind = _ATTRIBUTE.unpack_from(datagram, at)
-            if kind == _NFULA_PAYLOAD:
-                yield datagram[at + _ATTRIBUTE.size : at + size]
+            attributes[kind] = datagram[at + _ATTRIBUTE.size : at + size]
             at += max(size + -size % 4, _ATTRIBUTE.size)
+        yield message, attributes
         start = end + -end % 4
+
+
+def logged_packets(datagram: bytes) -> Iterator[bytes]:
+    return (each[_NFULA_PAYLOAD] for _, each in _messages(datagram, 4) if _NFULA_PAYLOAD in each)
+
+
+def devices_of_unix_sockets() -> set[int]:
+    """Of the filesystems in which they are bound, in the kernel's own encoding."""
+    request = struct.pack("=BBxxiII8x", socket.AF_UNIX, 0, -1, 0, _UDIAG_SHOW_VFS)
+    header = _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _REQUEST | _DUMP, 0, 0)
+    devices: set[int] = set()
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as link:
+        link.send(header + request)
+        while True:
+            for message, attributes in _messages(link.recv(1 << 16), 16):
+                if message == _NLMSG_ERROR:
+                    raise OSError("the kernel does not list Unix sockets; it needs unix_diag")
+                if message == _NLMSG_DONE:
+                    return devices
+                if _UNIX_DIAG_VFS in attributes:
+                    devices.add(struct.unpack("=II", attributes[_UNIX_DIAG_VFS])[1])

@@ -91,6 +91,9 @@ class Machine(Protocol):
     def unwritten_bytes(self) -> int:
         """How much `sync` would write. Blocks briefly."""
 
+    def saved_memory_bytes(self) -> int:
+        """After `freeze`: about how much disk its memory would take. Blocks."""
+
     def usage(self) -> Usage:
         """Blocks briefly. Raises OSError once the machine has died."""
 
@@ -130,7 +133,7 @@ class Runtime(Protocol):
     async def start(self, spec: MachineSpec, saved: Path | None = None) -> Machine:
         """Afresh, or from a copy of what `save` wrote, and then it may raise as `wake` does.
 
-        Leaves nothing behind if it fails. This and the next three must not be cancelled.
+        Leaves nothing behind if it fails. This and the next four must not be cancelled.
         """
 
     async def save(self, machine: Machine, target: Path, memory: bool) -> None:
@@ -139,8 +142,14 @@ class Runtime(Protocol):
         Raises OSError, or WrongState if its memory could not be restored. It is left as it was.
         """
 
-    async def hibernate(self, machine: Machine) -> None:
-        """Saves a frozen machine's memory durably, and stops it. Fails as `save` does."""
+    async def rehearse(self, spec: MachineSpec, saved: Path) -> None:
+        """Restores a copy of it, in which nothing runs. Raises WrongState if that fails."""
+
+    async def hibernate(self, machine: Machine, trial: MachineSpec | None) -> None:
+        """Saves a frozen machine's memory durably, rehearses `trial`, and stops it.
+
+        Fails as those do.
+        """
 
     async def wake(self, machine: Machine, spec: MachineSpec) -> None:
         """Runs a stopped machine under the spec's name: restored if hibernated, else booted.

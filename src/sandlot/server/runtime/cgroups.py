@@ -51,12 +51,6 @@ class Cgroup(ABC):
     def limit_cpu(self, cpus: int) -> None: ...
 
     @abstractmethod
-    def set_frozen(self, frozen: bool) -> None: ...
-
-    @abstractmethod
-    def _has_frozen(self) -> bool: ...
-
-    @abstractmethod
     def unwritten(self) -> int:
         """Bytes of files that have yet to reach the disk."""
 
@@ -66,6 +60,10 @@ class Cgroup(ABC):
     @abstractmethod
     def memory(self) -> tuple[int, int]:
         """Bytes in use, and bytes of cache that could be dropped."""
+
+    @abstractmethod
+    def shared_memory(self) -> int:
+        """What tmpfs files and shared mappings hold."""
 
     @abstractmethod
     def held_memory(self) -> int:
@@ -98,6 +96,22 @@ class Cgroup(ABC):
             if error.errno in (errno.ENOENT, errno.ENODEV):
                 return []
             raise
+
+    @property
+    def freezer(self) -> str:
+        """On a hybrid host too it is v2's, under which CRIU can attach to a stopped process."""
+        return self.folders.get(UNIFIED) or self.folders["freezer"]
+
+    def set_frozen(self, frozen: bool) -> None:
+        if UNIFIED in self.folders:
+            write(f"{self.freezer}/cgroup.freeze", int(frozen))
+        else:
+            write(f"{self.freezer}/freezer.state", "FROZEN" if frozen else "THAWED")
+
+    def _has_frozen(self) -> bool:
+        if UNIFIED in self.folders:
+            return _counters(f"{self.freezer}/cgroup.events")["frozen"] == 1
+        return read(f"{self.freezer}/freezer.state") == "FROZEN\n"
 
     def wait_until_frozen(self) -> None:
         deadline = time.monotonic() + _FREEZE_SECONDS
@@ -171,12 +185,6 @@ class _V1(Cgroup):
     def limit_cpu(self, cpus: int) -> None:
         write(f"{self.folders['cpu']}/cpu.cfs_quota_us", cpus * _CPU_PERIOD_US)
 
-    def set_frozen(self, frozen: bool) -> None:
-        write(f"{self.folders['freezer']}/freezer.state", "FROZEN" if frozen else "THAWED")
-
-    def _has_frozen(self) -> bool:
-        return read(f"{self.folders['freezer']}/freezer.state") == "FROZEN\n"
-
     def unwritten(self) -> int:
         stat = _counters(f"{self.folders['memory']}/memory.stat")
         return stat["dirty"] + stat["writeback"]
@@ -188,6 +196,9 @@ class _V1(Cgroup):
         stat = _counters(f"{self.folders['memory']}/memory.stat")
         cache = max(0, stat["cache"] - stat["shmem"])
         return max(0, int(read(f"{self.folders['memory']}/memory.usage_in_bytes")) - cache), cache
+
+    def shared_memory(self) -> int:
+        return _counters(f"{self.folders['memory']}/memory.stat")["shmem"]
 
     def held_memory(self) -> int:
         stat = _counters(f"{self.folders['memory']}/memory.stat")
@@ -242,12 +253,6 @@ class _V2(Cgroup):
     def limit_cpu(self, cpus: int) -> None:
         write(self._file("cpu.max"), f"{cpus * _CPU_PERIOD_US} {_CPU_PERIOD_US}")
 
-    def set_frozen(self, frozen: bool) -> None:
-        write(self._file("cgroup.freeze"), int(frozen))
-
-    def _has_frozen(self) -> bool:
-        return _counters(self._file("cgroup.events"))["frozen"] == 1
-
     def unwritten(self) -> int:
         stat = _counters(self._file("memory.stat"))
         return stat["file_dirty"] + stat["file_writeback"]
@@ -259,6 +264,9 @@ class _V2(Cgroup):
         stat = _counters(self._file("memory.stat"))
         cache = max(0, stat["file"] - stat["shmem"])
         return max(0, int(read(self._file("memory.current"))) - cache), cache
+
+    def shared_memory(self) -> int:
+        return _counters(self._file("memory.stat"))["shmem"]
 
     def held_memory(self) -> int:
         stat = _counters(self._file("memory.stat"))

@@ -9,7 +9,8 @@ from pathlib import Path
 from sandlot.server import programs
 from sandlot.server.folder import DataFolder, publish
 from sandlot.server.model import MIB
-from sandlot.server.runtime.descriptors import opened
+from sandlot.server.runtime import linux
+from sandlot.server.runtime.descriptors import closing, opened
 from sandlot.server.runtime.loop import BLOCK_SIZE
 
 # Guest ids 0 to ID_COUNT - 1 are these on the host, above the ranges that useradd and systemd hand
@@ -54,6 +55,20 @@ def make_ext4(image: Path, size_mb: int, content: Path | None = None) -> None:
         *(("-d", content) if content else ()),
         image,
     )
+
+
+def mount_again(device: str) -> int:
+    """A read-only mount, attached nowhere, of the filesystem that is mounted from this device."""
+    with closing(linux.fsopen("ext4")) as context:
+        linux.fsconfig(context, linux.FSCONFIG_SET_STRING, "source", device)
+        linux.fsconfig(context, linux.FSCONFIG_CMD_CREATE)
+        return linux.fsmount(context, linux.MOUNT_ATTR_RDONLY)
+
+
+def sync(root: int) -> None:
+    """Takes any descriptor of a folder, even one that is only a path."""
+    with closing(os.open(".", os.O_DIRECTORY, dir_fd=root)) as folder:
+        linux.syncfs(folder)
 
 
 def copy_live(disk: Path, target: Path) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from sandlot._local import SetupError
 from sandlot.server.errors import (
@@ -47,19 +48,25 @@ class Branching:
         self._pausing = pausing
         self._forking: dict[tuple[str, str, int], asyncio.Task[list[Sandbox | SandlotError]]] = {}
 
-    async def _capture(self, sandbox: Sandbox, folder: Path, memory: bool, why: str) -> Snapshot:
+    async def _capture(
+        self, sandbox: Sandbox, folder: Path, memory: bool, why: Literal["snapshot", "fork"]
+    ) -> Snapshot:
         """The caller holds the sandbox's lock."""
-        record, machine = sandbox.record, sandbox.machine
+        record, machine, runtime = sandbox.record, sandbox.machine, self._machines.runtime
         if record.state is State.PAUSED:
             raise NotRunning(f"sandbox {sandbox.id} is paused; connect to it before a {why}")
         if memory:
             await self._pausing.self_test.require()
-        held = (await asyncio.to_thread(machine.usage)).memory_used if memory else 0
-        disk = machine.host_disk_bytes() + machine.unwritten_bytes()
         try:
-            with self._capacity.taking_disk(disk + held):
-                async with sandbox.stilled(why):
-                    await self._machines.runtime.save(machine, folder, memory)
+            async with sandbox.stilled(why):
+                held = await asyncio.to_thread(machine.saved_memory_bytes) if memory else 0
+                disk = machine.host_disk_bytes() + machine.unwritten_bytes()
+                with self._capacity.taking_disk(disk + held):
+                    await runtime.save(machine, folder, memory)
+            # A fork is its own trial.
+            if memory and why == "snapshot" and (trial := self._pausing.trial(sandbox, held)):
+                with self._capacity.taking_disk(disk):
+                    await runtime.rehearse(trial, folder)
         except (OSError, SetupError, WrongState) as error:
             if not machine.alive:
                 raise
@@ -134,12 +141,16 @@ class Branching:
                     allow_internet=record.allow_internet,
                     network=sandbox.network,
                     lifecycle=record.lifecycle,
+                    mounts=record.mounts,
                 )
             origin = Origin(moment, folder, record.alias, f"sandbox {sandbox.id}")
 
+            turns = asyncio.Semaphore(max(3, self._machines.runtime.cpus // 2))  # or resumes starve
+
             async def one(key: str | None) -> Sandbox | SandlotError:
                 try:
-                    return await self._fleet.create(record.team_id, request, key, origin)
+                    async with turns:
+                        return await self._fleet.create(record.team_id, request, key, origin)
                 except SandlotError as error:
                     return error
 

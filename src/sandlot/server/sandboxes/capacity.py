@@ -95,6 +95,9 @@ class Capacity:
         """It is close to refusing creates for lack of it."""
         return _available_memory_mb() < 2 * self._settings.min_free_memory_mb
 
+    def memory_can_take(self, size: int) -> bool:
+        return _available_memory_mb() - size // MIB > self._settings.min_free_memory_mb
+
     def disk_can_take(self, size: int) -> bool:
         """Even by going below the floor."""
         return self.free_disk_mb() > size // MIB

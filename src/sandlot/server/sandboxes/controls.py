@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sandlot.server.errors import (
     AlreadyPaused,
+    RestoreFailed,
     SandboxGone,
     SandboxPaused,
     SandlotError,
@@ -105,6 +106,8 @@ class Controls:
         await self._see_through(set_egress())
 
     async def set_retention(self, sandbox: Sandbox, seconds: int | None) -> None:
+        """On a paused sandbox it counts from now."""
+
         async def set_retention() -> None:
             async with sandbox.change("change the retention of"):
                 lifecycle = replace(sandbox.record.lifecycle, retention=seconds)
@@ -122,7 +125,7 @@ class Controls:
                 await self._pausing.self_test.require()
             async with sandbox.change("pause"):
                 if not sandbox.paused:
-                    await self._pausing.pause(sandbox, keep_memory, healthy)
+                    await self._pausing.pause(sandbox, keep_memory, healthy=healthy)
                 elif not (hibernate and keep_memory and sandbox.record.rest is Rest.FROZEN):
                     raise AlreadyPaused(f"sandbox {sandbox.id} is already paused")
                 if hibernate and sandbox.record.rest is Rest.FROZEN:
@@ -136,7 +139,9 @@ class Controls:
             async with sandbox.change("pause"):
                 if not sandbox.paused and sandbox.record.end_at <= now():
                     try:
-                        await self._pausing.pause(sandbox, sandbox.record.lifecycle.keep_memory)
+                        await self._pausing.pause(
+                            sandbox, sandbox.record.lifecycle.keep_memory, insist=True
+                        )
                     except (OSError, SandlotError) as error:
                         sandbox.setback.add()
                         sandbox.log("warn", f"it could not be paused at its timeout: {error}")
@@ -181,6 +186,8 @@ class Controls:
         async with sandbox.changing:
             record = sandbox.record
             if sandbox.paused and record.rest is not Rest.STOPPED and not sandbox.end_reason:
+                if record.rest is Rest.HIBERNATED and not sandbox.setback.over:
+                    raise RestoreFailed(f"sandbox {sandbox.id} is paused: {sandbox.pause_note}")
                 timeout = min(max(record.timeout, _LEAST_AFTER_WAKING), self._max_timeout)
                 with sandbox.host_failures("resume"):
                     await self._pausing.resume(sandbox, timeout, True, record.size)

@@ -40,7 +40,6 @@ from sandlot.server.sandboxes.networking import Networking
 from sandlot.server.sandboxes.pausing import Pausing
 from sandlot.server.sandboxes.pool import Pool
 from sandlot.server.sandboxes.sandbox import Sandbox, not_found
-from sandlot.server.sandboxes.work import Work
 from sandlot.server.settings import Settings
 from sandlot.server.store import Store
 from sandlot.server.store import sandboxes as rows
@@ -96,7 +95,7 @@ class Fleet:
     ) -> None:
         self.sandboxes: dict[str, Sandbox] = {}  # includes those that are paused or ending
         self.journal = Journal(store)
-        self.work = Work()
+        self.work = pausing.work
         self.ended_count = 0
         self._settings = settings
         self._store = store
@@ -179,7 +178,8 @@ class Fleet:
         if origin:
             saved = origin.snapshot
             system, size = self._machines.system_of(saved), saved.size
-            env, wanted = {**saved.env, **request.env}, wanted or saved.mounts
+            env = {**saved.env, **request.env}
+            wanted = wanted or (saved.mounts if saved.memory else ())
             inputs.check_variables(env)
             mounts.require_same(saved, wanted)
         else:

@@ -5,6 +5,7 @@ cancelled.
 """
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,15 +18,18 @@ from sandlot.server.errors import (
     Unavailable,
     WrongState,
 )
-from sandlot.server.model import SECOND, Rest, Size, now
+from sandlot.server.model import MIB, SECOND, Rest, Size, now
+from sandlot.server.runtime import MachineSpec
 from sandlot.server.sandboxes import resizing, states
 from sandlot.server.sandboxes.capacity import Capacity
-from sandlot.server.sandboxes.machines import Machines, greet, identify, machine_name
+from sandlot.server.sandboxes.machines import Machines, greet, identify, machine_name, new_id
 from sandlot.server.sandboxes.networking import Networking
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.sandboxes.self_test import SelfTest
+from sandlot.server.sandboxes.work import Work
 from sandlot.server.store import Store
 
+_ROOM_SECONDS = 20
 _FROM_DISK = 'To boot it from its files alone, connect with on_resume="reboot" (memory: false).'
 
 
@@ -37,28 +41,44 @@ class Pausing:
         capacity: Capacity,
         networking: Networking,
         self_test: SelfTest,
+        work: Work,
     ) -> None:
         self.self_test = self_test
+        self.work = work
         self._store = store
         self._machines = machines
         self._capacity = capacity
         self._networking = networking
         self._frozen: dict[str, Sandbox] = {}  # longest first
 
-    async def pause(self, sandbox: Sandbox, keep_memory: bool, healthy: bool = False) -> None:
-        """If this fails, the sandbox is running as before."""
+    async def pause(
+        self, sandbox: Sandbox, keep_memory: bool, *, healthy: bool = False, insist: bool = False
+    ) -> None:
+        """If this fails, the sandbox is running as before.
+
+        With `insist`, files that cannot be written do not stop it, or a guest could run for ever.
+        """
         machine = sandbox.machine
-        if not self._capacity.disk_can_take(machine.unwritten_bytes()):
+        has_room = self._capacity.disk_can_take(machine.unwritten_bytes())
+        if not (has_room or insist):
             raise DiskFull(
                 f"sandbox {sandbox.id} is still running: the host's disk has no room for its files"
             )
         rest = Rest.FROZEN if keep_memory else Rest.STOPPED
         async with sandbox.stilled("pause", healthy):
-            await machine.sync()
+            try:
+                if not has_room:
+                    raise OSError("the host's disk is full")
+                await machine.sync()
+            except OSError as error:
+                if not (insist and machine.alive):
+                    raise
+                rest = Rest.FROZEN
+                sandbox.note("warn", f"it is frozen, but its files are not all on disk: {error}")
             sandbox.record = await self._store.run_durably(states.pause, sandbox.record, rest)
             sandbox.disconnect()
         sandbox.setback.clear()
-        sandbox.log("info", "paused" if keep_memory else "paused, keeping its files alone")
+        sandbox.log("info", "paused" if rest is Rest.FROZEN else "paused, keeping its files alone")
         await self.settle(sandbox)
 
     async def settle(self, sandbox: Sandbox) -> None:
@@ -92,22 +112,34 @@ class Pausing:
 
     async def hibernate(self, sandbox: Sandbox) -> None:
         """Of a frozen sandbox, which stays frozen if this fails."""
-        machine = sandbox.machine
+        machine, began = sandbox.machine, time.monotonic()
         try:
             await self.self_test.require()
-            held = (await asyncio.to_thread(machine.usage)).memory_used
-            with self._capacity.taking_disk(held + machine.unwritten_bytes()):
-                await self._machines.runtime.hibernate(machine)
+            memory = await asyncio.to_thread(machine.saved_memory_bytes)
+            trial = self.trial(sandbox, memory)
+            copy = machine.host_disk_bytes() if trial else 0
+            with self._capacity.taking_disk(memory + copy + machine.unwritten_bytes()):
+                await self._machines.runtime.hibernate(machine, trial)
         except (OSError, SetupError, SandlotError) as error:
             if not machine.hibernated:
-                sandbox.setback.add()
+                sandbox.setback.add(time.monotonic() - began)
                 sandbox.note("warn", f"it stays frozen, in memory: {error}")
                 kind = DiskFull if isinstance(error, DiskFull) else WrongState
                 raise kind(f"sandbox {sandbox.id} is paused, but stays frozen: {error}") from error
         finally:
             await self.settle(sandbox)
         sandbox.pause_note = None
+        sandbox.setback.clear()
         sandbox.log("info", "hibernated")
+
+    def trial(self, sandbox: Sandbox, memory_bytes: int) -> MachineSpec | None:
+        """CRIU saves some states that it cannot restore. None if the host lacks the memory."""
+        record = sandbox.record
+        if not self._capacity.memory_can_take(min(memory_bytes, record.size.memory_mb * MIB)):
+            return None
+        mounts = self._machines.hold(record.team_id, record.id, record.mounts)
+        name, screen = machine_name(f"trial{new_id()}", 1), self._networking.load(sandbox).screen
+        return self._machines.spec(name, record.system, record.size, screen, mounts)
 
     def next_to_hibernate(self, frozen_for: float) -> Sandbox | None:
         """Needs no lock."""
@@ -124,13 +156,15 @@ class Pausing:
 
     async def admit(self, holder: str, size: Size) -> None:
         """Needs no lock. Hibernates frozen sandboxes if that would make room."""
+        deadline = time.monotonic() + _ROOM_SECONDS
         while True:
             try:
                 return self._capacity.admit(holder, size)
             except LimitReached:
-                if not (sandbox := self.next_to_hibernate(0)):
+                left = deadline - time.monotonic()
+                if left <= 0 or not (sandbox := self.next_to_hibernate(0)):
                     raise
-            await self.try_to_hibernate(sandbox, 0)
+            await asyncio.wait([self.work.spawn(self.try_to_hibernate(sandbox, 0))], timeout=left)
 
     async def resume(self, sandbox: Sandbox, timeout: int, keep_memory: bool, size: Size) -> None:
         """If this fails, the sandbox is paused and has all that it was asked to keep."""
@@ -163,6 +197,7 @@ class Pausing:
             await self.settle(sandbox)
             if not isinstance(error, RestoreFailed):
                 raise
+            sandbox.setback.add()
             sandbox.note("error", f"its memory could not be restored: {error}")
             raise RestoreFailed(
                 f"sandbox {sandbox.id} is still paused, and nothing is lost, but its memory could "

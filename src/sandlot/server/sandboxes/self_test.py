@@ -26,7 +26,7 @@ async def prove(runtime: Runtime, spec: MachineSpec) -> None:
         await greet(machine)
         try:
             await machine.freeze()
-            await runtime.hibernate(machine)
+            await runtime.hibernate(machine, None)
             await runtime.wake(machine, replace(spec, name=machine_name(spec.name, 2)))
             await greet(machine)
         except (OSError, SandlotError) as error:

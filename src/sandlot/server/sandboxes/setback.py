@@ -12,8 +12,9 @@ class Setback:
     def clear(self) -> None:
         self._seconds, self._until = _FIRST_SECONDS, 0.0
 
-    def add(self) -> None:
-        self._until = time.monotonic() + self._seconds
+    def add(self, spent: float = 0) -> None:
+        """A try that took long is put off for longer."""
+        self._until = time.monotonic() + max(self._seconds, 20 * spent)
         self._seconds = min(2 * self._seconds, _MOST_SECONDS)
 
     @property

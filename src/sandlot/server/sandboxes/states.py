@@ -64,8 +64,9 @@ def set_network(
 def set_lifecycle(
     connection: sa.Connection, record: SandboxRecord, lifecycle: Lifecycle
 ) -> SandboxRecord:
-    _require(rows.swap(connection, record, lifecycle=asdict(lifecycle)), record)
-    return replace(record, lifecycle=lifecycle)
+    end_at = now() if record.state is State.PAUSED else record.end_at
+    _require(rows.swap(connection, record, lifecycle=asdict(lifecycle), end_at=end_at), record)
+    return replace(record, lifecycle=lifecycle, end_at=end_at)
 
 
 def pause(connection: sa.Connection, record: SandboxRecord, rest: Rest) -> SandboxRecord:

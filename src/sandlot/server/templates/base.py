@@ -39,7 +39,8 @@ _FILES = {
     "etc/resolv.conf": "nameserver 127.0.0.1\n",
     "etc/hosts": "127.0.0.1 localhost\n127.0.1.1 e2b.local e2b\n::1 localhost ip6-localhost\n",
     "etc/default/locale": "LANG=C.UTF-8\n",
-    "etc/sudoers.d/user": "user ALL=(ALL:ALL) NOPASSWD: ALL\n",
+    # CRIU cannot save the terminal that sudo would put between itself and its command.
+    "etc/sudoers.d/user": "user ALL=(ALL:ALL) NOPASSWD: ALL\nDefaults !use_pty\n",
     "etc/pip.conf": "[global]\nbreak-system-packages = true\nroot-user-action = ignore\n",
     "etc/profile.d/00-sandlot.sh": (
         "# /etc/profile has just reset PATH. Put back the one that this command was given.\n"

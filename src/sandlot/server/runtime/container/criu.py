@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sandlot.server.runtime import linux
+from sandlot.server.runtime.cgroups import Cgroup
 from sandlot.server.runtime.container import images, runc
 from sandlot.server.runtime.container.hardware import BOOT_ID
 from sandlot.server.runtime.container.home import Home
@@ -61,11 +62,13 @@ def _prepared(program: Path, *options: str) -> Iterator[Mapping[str, str]]:
         raise
 
 
-def dump(program: Path, home: Home, memory: Path, most_bytes: int) -> None:
+def dump(program: Path, home: Home, memory: Path, cgroup: Cgroup) -> None:
     """The container is frozen, and stays so whether this works or not."""
-    with _prepared(program, f"external mnt[/{BOOT_ID}]:boot_id") as env:
+    with _prepared(
+        program, f"external mnt[/{BOOT_ID}]:boot_id", f'freeze-cgroup "{cgroup.freezer}"'
+    ) as env:
         options = "--image-path", memory, "--leave-running", *_FLAGS
-        runc.call(home, "checkpoint", *options, moving=most_bytes, env=env)
+        runc.call(home, "checkpoint", *options, moving=cgroup.memory_limit(), env=env)
     # CRIU has relied on a link that it then removed.
     if b"/link_remap." in (memory / "files.img").read_bytes():
         raise OSError("a process has a file open by a deleted name, and the file has another name")

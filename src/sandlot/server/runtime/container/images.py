@@ -2,9 +2,18 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 _MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """What the guest had around it when it was saved."""
+
+    hardware: Mapping[str, str]
+    memory_limit: int
 
 
 def _sizes(images: Path) -> dict[str, int]:
@@ -15,12 +24,12 @@ def size(images: Path) -> int:
     return sum(_sizes(images).values())
 
 
-def seal(images: Path, hardware: Mapping[str, str]) -> None:
-    (images / _MANIFEST).write_text(json.dumps({"hardware": hardware, "sizes": _sizes(images)}))
+def seal(images: Path, setting: Setting) -> None:
+    (images / _MANIFEST).write_text(json.dumps(asdict(setting) | {"sizes": _sizes(images)}))
 
 
-def check(images: Path) -> Mapping[str, str]:
-    """Returns the hardware that was sealed with them. CRIU spins for ever on a short image."""
+def check(images: Path) -> Setting:
+    """CRIU spins for ever on a short image."""
     try:
         manifest = json.loads((images / _MANIFEST).read_text())
     except ValueError:
@@ -29,5 +38,4 @@ def check(images: Path) -> Mapping[str, str]:
     for name, expected in manifest["sizes"].items():
         if found.get(name) != expected:
             raise OSError(f"its saved {name} is missing or damaged")
-    hardware: Mapping[str, str] = manifest["hardware"]
-    return hardware
+    return Setting(manifest["hardware"], manifest["memory_limit"])

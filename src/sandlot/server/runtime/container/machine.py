@@ -16,12 +16,12 @@ from sandlot.server import netlink
 from sandlot.server.errors import WrongState
 from sandlot.server.model import MIB, FileChange, Size
 from sandlot.server.network import GUEST_ADDRESS, Screen, Uplink
-from sandlot.server.runtime import Usage, linux
+from sandlot.server.runtime import Usage, disks, linux, nftables
 from sandlot.server.runtime.cgroups import Cgroup, cgroup_at, remove_if_empty
-from sandlot.server.runtime.container import hardware, mounts, oci, sizing
+from sandlot.server.runtime.container import hardware, holdings, oci, sizing
 from sandlot.server.runtime.container.home import Home
 from sandlot.server.runtime.container.surveyor import Surveyor
-from sandlot.server.runtime.container.uplink import ContainerUplink
+from sandlot.server.runtime.container.uplink import HOLD_TCP, RELEASE_TCP, ContainerUplink
 from sandlot.server.runtime.descriptors import closing, readable, write
 from sandlot.server.runtime.oom import OomWitness
 
@@ -120,9 +120,18 @@ class Container:
         """Its net namespace is new, and its sockets are about to be bound again."""
         self.find_process(pid)
         with self._in_its_network():
+            nftables.load(HOLD_TCP)
             netlink.route_all_by_loopback(GUEST_ADDRESS)
             for name, value in oci.SYSCTLS.items():
                 write(f"/proc/sys/{name.replace('.', '/')}", value)
+
+    def release_restored(self) -> None:
+        with self._in_its_network():
+            nftables.load(RELEASE_TCP)
+
+    def socket_devices(self) -> set[int]:
+        with self._in_its_network():
+            return set(map(holdings.kernel_device, netlink.devices_of_unix_sockets()))
 
     @property
     def alive(self) -> bool:
@@ -253,7 +262,10 @@ class Container:
     def flush(self) -> None:
         self.cgroup.wait_until_frozen()
         with self._root() as root:
-            mounts.sync(self.pid, root)
+            disks.sync(root)
+        for volume in holdings.volumes(self.pid).values():
+            with closing(disks.mount_again(volume.device)) as root:
+                disks.sync(root)
 
     async def sync(self) -> None:
         def sync() -> None:
@@ -264,6 +276,11 @@ class Container:
 
     def unwritten_bytes(self) -> int:
         return self.cgroup.unwritten()
+
+    def saved_memory_bytes(self) -> int:
+        self.cgroup.wait_until_frozen()
+        held = holdings.of(self.cgroup.pids())
+        return held.private_bytes + held.deleted_bytes + self.cgroup.shared_memory()
 
     @contextmanager
     def steady_hardware(self) -> Iterator[dict[str, str]]:

@@ -47,9 +47,9 @@ def _bind(source: Path | str, target: str, *options: str) -> dict[str, Any]:
 
 
 def configuration(
-    spec: MachineSpec, agent: Path, cgroup: Cgroup, cgroups_path: str
+    spec: MachineSpec, agent: Path, cgroup: Cgroup, cgroups_path: str, memory_limit: int
 ) -> dict[str, Any]:
-    """Limits other than rlimits are left out: they are set before any of the guest's code runs."""
+    """`memory_limit` binds runc and CRIU. The guest's limits are set before its code runs."""
     ids = [{"containerID": 0, "hostID": FIRST_HOST_ID, "size": ID_COUNT}]
     open_files = min(_MAX_OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
     rlimits = {"NOFILE": open_files, "NPROC": spec.max_processes, "CORE": 0, **_SHARED_WITH_HOST}
@@ -94,7 +94,10 @@ def configuration(
             "uidMappings": ids,
             "gidMappings": ids,
             "cgroupsPath": cgroups_path,
-            "resources": {"devices": [{"allow": False, "access": "rwm"}]},
+            "resources": {
+                "devices": [{"allow": False, "access": "rwm"}],
+                "memory": {"limit": memory_limit},
+            },
             "sysctl": SYSCTLS,
             "maskedPaths": [f"/proc/{name}" for name in _MASKED],
             "readonlyPaths": ["/proc/sys"],

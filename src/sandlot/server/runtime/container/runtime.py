@@ -13,15 +13,17 @@ from sandlot._local import SetupError
 from sandlot.server import programs
 from sandlot.server.errors import RestoreFailed, Unavailable, WrongState
 from sandlot.server.folder import DataFolder
+from sandlot.server.model import MIB
 from sandlot.server.runtime import Machine, MachineSpec
-from sandlot.server.runtime.cgroups import CgroupParent, remove_if_empty
+from sandlot.server.runtime.cgroups import UNIFIED, CgroupParent, remove_if_empty
 from sandlot.server.runtime.container import (
     criu,
     hardware,
+    holdings,
     images,
-    mounts,
     oci,
     quotas,
+    rootfs,
     runc,
     stage,
 )
@@ -34,6 +36,12 @@ from sandlot.server.runtime.disks import Disks, copy_live, copy_sparse
 # RLIMIT_NPROC holds each guest user to max_processes. The cgroup allows this many more, so that
 # root can still run a command after another user's fork bomb.
 _SPARE_PROCESSES = 32
+_SPARE_MEMORY = 64 * MIB  # for runc and CRIU, which work inside the cgroup
+_MOST_SAVED = 16  # times its memory limit
+
+
+class _Rehearsed(Exception):
+    """Ends a trial restore that has gone well, before any process runs."""
 
 
 class ContainerRuntime:
@@ -50,7 +58,8 @@ class ContainerRuntime:
         # runc spends part of its time waiting on the kernel, so more run than there are CPUs.
         self._starters = ThreadPoolExecutor(2 * len(cpus), thread_name_prefix="start")
         # Saving and restoring can take minutes, which no ordinary start should wait for.
-        self._movers = ThreadPoolExecutor(max(4, len(cpus)), thread_name_prefix="move")
+        self._savers = ThreadPoolExecutor(max(4, len(cpus)), thread_name_prefix="save")
+        self._restorers = ThreadPoolExecutor(max(8, len(cpus)), thread_name_prefix="restore")
         try:
             self._stage = self._starters.submit(stage.Stage).result()
         except OSError as error:
@@ -68,7 +77,8 @@ class ContainerRuntime:
     def close(self) -> None:
         """Running containers are left as they are."""
         self._starters.shutdown()
-        self._movers.shutdown()
+        self._savers.shutdown()
+        self._restorers.shutdown()
         self._host.surveyor.threads.shutdown()
         self._stage.close()
         os.close(self._host.net_namespace)
@@ -83,24 +93,43 @@ class ContainerRuntime:
         return " ".join([os.uname().release, *(f"{x}@{x.stat().st_mtime_ns}" for x in files)])
 
     async def start(self, spec: MachineSpec, saved: Path | None = None) -> Machine:
+        if saved is None:
+            return await self._start(spec, None, None)
+        return await self._start(
+            spec, saved / DISK, saved / MEMORY if (saved / MEMORY).exists() else None
+        )
+
+    async def _start(
+        self, spec: MachineSpec, disk: Path | None, memory: Path | None, trial: bool = False
+    ) -> Machine:
         container = Container(self._host, Home(self._folder / spec.name))
 
         def launch() -> None:
             container.begin_run(self._cgroups.child(spec.name))
-            if saved:
-                copy_sparse(saved / DISK, container.home.disk)
+            if disk:
+                (copy_live if trial else copy_sparse)(disk, container.home.disk)
             else:
                 self._disks.create(container.home.disk, spec.disk_mb)
-            has_memory = saved and (saved / MEMORY).exists()
-            self._launch(container, spec, saved / MEMORY if saved and has_memory else None)
+            self._launch(container, spec, memory, trial=trial)
 
         container.place(spec.size)
         try:
-            await _run(self._movers if saved else self._starters, launch, "start a sandbox")
+            await _run(self._restorers if disk else self._starters, launch, "start a sandbox")
         except Exception:
             await container.destroy()
             raise
         return container
+
+    async def rehearse(self, spec: MachineSpec, saved: Path) -> None:
+        await self._rehearse(spec, saved / DISK, saved / MEMORY)
+
+    async def _rehearse(self, spec: MachineSpec, disk: Path, memory: Path) -> None:
+        try:
+            await self._start(spec, disk, memory, trial=True)
+        except _Rehearsed:
+            return
+        except WrongState as error:
+            raise WrongState(f"a trial showed that it could not be restored: {error}") from error
 
     async def wake(self, machine: Machine, spec: MachineSpec) -> None:
         container = _ours(machine)
@@ -111,19 +140,27 @@ class ContainerRuntime:
             container.begin_run(self._cgroups.child(spec.name))
             if restoring:
                 home.begin_waking()
-            self._launch(container, spec, home.waking if restoring else None)
+            self._launch(container, spec, home.waking if restoring else None, again=True)
 
         await container.stop()
         container.place(spec.size)
         try:
-            await _run(self._movers, launch, "start the sandbox again")
+            await _run(self._restorers, launch, "start the sandbox again")
         except Exception:
             await container.stop()
             await container.end_waking(may_have_run=container.home.pid_file.exists())
             raise
         await container.end_waking(may_have_run=True)
 
-    def _launch(self, container: Container, spec: MachineSpec, memory: Path | None) -> None:
+    def _launch(
+        self,
+        container: Container,
+        spec: MachineSpec,
+        memory: Path | None,
+        *,
+        again: bool = False,
+        trial: bool = False,
+    ) -> None:
         cgroup, home = container.cgroup, container.home
 
         def confine() -> None:
@@ -132,17 +169,22 @@ class ContainerRuntime:
                 self._parent_limited = True
             cgroup.limit_processes(spec.max_processes + _SPARE_PROCESSES)
             container.apply_first_size(spec.size, restored=memory is not None)
+            if trial:
+                raise _Rehearsed
             quotas.apply(container.pid, container.pidfd)
             container.screen_uplink(spec.screen)
+            if memory:
+                container.release_restored()
 
         with _restoring():
-            shown = images.check(memory) if memory else {}
+            setting = images.check(memory) if memory else images.Setting({}, 0)
         with self._stage.bundle(spec, home.disk) as agent:
-            hardware.lay_out(stage.BUNDLE, cgroup.views(), shown)
+            hardware.lay_out(stage.BUNDLE, cgroup.views(), setting.hardware)
             for volume in spec.volumes:
-                mounts.make_point(stage.ROOTFS, volume.path)
+                rootfs.make_mount_point(stage.ROOTFS, volume.path, insist=again and not memory)
             path = f"{self._cgroups.oci_path}/{spec.name}"
-            configuration = oci.configuration(spec, agent, cgroup, path)
+            limit = max(setting.memory_limit, spec.size.memory_mb * MIB) + _SPARE_MEMORY
+            configuration = oci.configuration(spec, agent, cgroup, path, limit)
             (stage.BUNDLE / "config.json").write_text(json.dumps(configuration))
             if memory:
                 for view in cgroup.views().values():  # runc looks for them before it makes them
@@ -151,6 +193,7 @@ class ContainerRuntime:
                     program = programs.find_criu(self._criu)
                     criu.restore(program, home, memory, container.enter_restored, confine)
                 return
+            rootfs.tame_accounts(stage.ROOTFS)
             # Each new keyring would count against a quota of 200 that all guests share.
             runc.call(home, "run", "--no-new-keyring", *runc.start_options(home))
             container.find_process()
@@ -159,15 +202,15 @@ class ContainerRuntime:
 
     def _dump(self, container: Container, memory: Path) -> None:
         container.cgroup.wait_until_frozen()
-        if volume := mounts.volume_in_use(container.pid, container.cgroup.pids()):
-            raise WrongState(
-                f"a process has a file or folder in {volume} open, and could not be restored if "
-                "that volume changed"
-            )
+        _require_savable(container)
         program = programs.find_criu(self._criu)
-        with container.steady_hardware() as shown, self._stage.empty_bundle():
-            criu.dump(program, container.home, memory, container.cgroup.memory_limit())
-            images.seal(memory, shown)
+        with (
+            quotas.shm_kept(container.pid, container.pidfd),
+            container.steady_hardware() as shown,
+            self._stage.empty_bundle(),
+        ):
+            criu.dump(program, container.home, memory, container.cgroup)
+            images.seal(memory, images.Setting(shown, container.cgroup.memory_limit()))
 
     async def save(self, machine: Machine, target: Path, memory: bool) -> None:
         container = _ours(machine)
@@ -178,22 +221,25 @@ class ContainerRuntime:
             container.flush()
             copy_live(container.home.disk, target / DISK)
 
-        await asyncio.get_running_loop().run_in_executor(self._movers, save)
+        await asyncio.get_running_loop().run_in_executor(self._savers, save)
 
-    async def hibernate(self, machine: Machine) -> None:
+    async def hibernate(self, machine: Machine, trial: MachineSpec | None) -> None:
         container = _ours(machine)
+        home = container.home
 
         def save() -> None:
-            try:
-                self._dump(container, container.home.draft)
-                container.flush()
-                container.home.make_durable()
-                container.home.keep_draft()
-            finally:
-                container.home.sweep()
+            self._dump(container, home.draft)
+            container.flush()
+            home.make_durable()
 
         await container.swept()
-        await asyncio.get_running_loop().run_in_executor(self._movers, save)
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._savers, save)
+            if trial:
+                await self._rehearse(trial, home.disk, home.draft)
+            await asyncio.to_thread(home.keep_draft)
+        finally:
+            await container.swept()
         container.hibernated = True
         await container.stop()
 
@@ -205,6 +251,23 @@ class ContainerRuntime:
 def _ours(machine: Machine) -> Container:
     assert isinstance(machine, Container)
     return machine
+
+
+def _require_savable(container: Container) -> None:
+    cgroup = container.cgroup
+    held = holdings.of(cgroup.pids())
+    if held.private_bytes > _MOST_SAVED * cgroup.memory_limit():
+        raise WrongState(
+            f"its processes share memory that would take {held.private_bytes // MIB} MiB to save"
+        )
+    if volumes := holdings.volumes(container.pid):
+        for device in volumes.keys() & (held.devices | container.socket_devices()):
+            raise WrongState(
+                f"a process has a file or folder in {volumes[device].path} open, and could not be "
+                "restored if that volume changed"
+            )
+    if UNIFIED not in cgroup.folders and holdings.any_stopped(cgroup.threads()):
+        raise WrongState("a process is stopped, which would hang CRIU on a host with no cgroup v2")
 
 
 @contextmanager

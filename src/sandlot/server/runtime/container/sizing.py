@@ -8,10 +8,9 @@ from contextlib import ExitStack, suppress
 
 from sandlot.server.errors import WrongState
 from sandlot.server.model import MIB
-from sandlot.server.runtime import linux
+from sandlot.server.runtime import disks
 from sandlot.server.runtime.cgroups import Cgroup
 from sandlot.server.runtime.container import hardware
-from sandlot.server.runtime.descriptors import closing
 
 _RECLAIM_ATTEMPTS = 10
 _PINNING_PASSES = 10
@@ -42,8 +41,7 @@ def _lower_limit(cgroup: Cgroup, root: int, size: int) -> bool:
         if cgroup.held_memory() > size:
             break
         # Dirty cache cannot be dropped, and the kernel does not wait for a slow disk to take it.
-        with closing(os.open(".", os.O_DIRECTORY, dir_fd=root)) as disk:
-            linux.syncfs(disk)
+        disks.sync(root)
         time.sleep(0.05)
     return False
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sandlot.server.errors import TooLarge
 from sandlot.server.model import MIB, FileChange
-from sandlot.server.runtime import MAX_CHANGED_PATH_BYTES, MAX_CHANGES, linux, loop
+from sandlot.server.runtime import MAX_CHANGED_PATH_BYTES, MAX_CHANGES, disks, loop
 from sandlot.server.runtime.container import diff
 from sandlot.server.runtime.container.stage import Stage
 from sandlot.server.runtime.container.tree import Folder
@@ -47,11 +47,9 @@ class Surveyor:
 
 @contextmanager
 def _mounted_again(disk: Path) -> Iterator[int]:
-    """A read-only mount, attached nowhere, of the very filesystem that the container is using."""
-    with loop.attached(disk) as device, closing(linux.fsopen("ext4")) as context:
-        linux.fsconfig(context, linux.FSCONFIG_SET_STRING, "source", device)
-        linux.fsconfig(context, linux.FSCONFIG_CMD_CREATE)
-        mount = linux.fsmount(context, linux.MOUNT_ATTR_RDONLY)
+    """The very filesystem that the container is using."""
+    with loop.attached(disk) as device:
+        mount = disks.mount_again(device)
     with closing(mount):
         yield mount
 

@@ -56,6 +56,18 @@ table ip sandlot {{
 """
 
 
+# A restored socket would send before its peer exists, and be reset.
+HOLD_TCP = """
+table inet hold {
+  chain hold {
+    type filter hook input priority -400
+    meta l4proto tcp drop
+  }
+}
+"""
+RELEASE_TCP = "delete table inet hold"
+
+
 def _bound(kind: socket.SocketKind) -> socket.socket:
     endpoint = socket.socket(socket.AF_INET, kind | socket.SOCK_NONBLOCK)
     with ExitStack() as undo:
