@@ -1,0 +1,1 @@
+"""OCI images: their names, their documents, and getting them from registries and archives."""
