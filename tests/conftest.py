@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import uuid
 from contextlib import ExitStack
@@ -15,6 +16,10 @@ os.environ["E2B_DOMAIN"] = "localhost:1"
 # Ours would start a server on the machine's own data folder, or use this user's saved login.
 os.environ |= {"SANDLOT_URL": "http://127.0.0.1:1", "SANDLOT_API_KEY": "unset"}
 os.environ["XDG_CONFIG_HOME"] = str(harness.CACHE / "no-config")
+# Under nohup or `&` these are ignored, and the programs under test would inherit that.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, signal.SIG_DFL)
 
 
 def pytest_addoption(parser):

@@ -106,10 +106,12 @@ static void accept_some(void *unused) {
             close(fd);
             continue;
         }
-        struct conn *c = xcalloc(1, sizeof *c);
-        *c = (struct conn){.next = conns, .fd = fd, .pipe = {-1, -1}};
-        conns = c;
-        receive(c);
+        /* It goes last, so that its request cannot overtake what was sent before it. */
+        struct conn **link = &conns;
+        while (*link) link = &(*link)->next;
+        *link = xcalloc(1, sizeof **link);
+        **link = (struct conn){.fd = fd, .pipe = {-1, -1}};
+        receive(*link);
     }
 }
 

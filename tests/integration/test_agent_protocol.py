@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -138,6 +139,20 @@ def test_a_start_that_is_repeated_joins_the_first(dial, envd):
     after_the_end = dial().send(Frame.START, request)
     assert (after_the_end.joined(), after_the_end.output()) == (joined, b"begun\n")
     assert envd.get("/tmp/count").text == "ran\n"
+
+
+def test_a_request_does_not_overtake_an_earlier_acknowledgement(dial, server, sandbox):
+    first = dial().send(Frame.START, launch("a", "printf seen"))
+    first.joined()
+    assert first.output() == b"seen"
+    agent = server.agent_pid(sandbox.sandbox_id)
+    os.kill(agent, signal.SIGSTOP)
+    try:
+        first.send(Frame.ACK, u64(4))
+        second = dial().send(Frame.ATTACH, u64(UNREAD), by_id("a"))
+    finally:
+        os.kill(agent, signal.SIGCONT)
+    assert second.joined()[1] == 4
 
 
 def test_starts_without_an_id_are_never_joined(dial):

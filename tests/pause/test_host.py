@@ -105,10 +105,11 @@ def test_a_full_disk_loses_nothing_and_the_state_shown_is_true(small_disk, start
     for sandbox, verb in ((running, "pause"), (running, "snapshots"), (running, "fork")):
         assert post(server, sandbox, verb).status_code == 507
     assert post(server, frozen, "pause", hibernate=True).status_code == 507
-    # A resume needs only a few blocks, which ext4 may still find.
-    third = "running" if post(server, hibernated, "connect").is_success else "hibernated"
-    assert [rest(server, each) for each in sandboxes] == ["running", "frozen", third]
-    assert hibernated.is_running() == (third == "running")
+    # A resume needs only a few blocks. ext4 may find them all, or enough for the restore alone.
+    resumed = post(server, hibernated, "connect").is_success
+    assert [rest(server, each) for each in (running, frozen)] == ["running", "frozen"]
+    assert rest(server, hibernated) in (["running"] if resumed else ["hibernated", "frozen"])
+    assert hibernated.is_running() == resumed
     assert guest.visit(server, running).json()[:2] == held[0]
 
     ballast.unlink()
