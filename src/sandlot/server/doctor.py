@@ -119,12 +119,13 @@ def _kernel() -> str:
 
 
 def _programs() -> str:
-    if missing := [name for name in programs.PACKAGES if not programs.installed(name)]:
+    needed = [name for name in programs.PACKAGES if name not in programs.OPTIONAL]
+    if missing := [name for name in needed if not programs.installed(name)]:
         packages = " ".join(dict.fromkeys(programs.PACKAGES[name] for name in missing))
         raise SetupError(
             f"not installed: {', '.join(missing)}", f"Run: sudo apt-get install {packages}"
         )
-    return ", ".join(programs.PACKAGES)
+    return ", ".join(needed)
 
 
 def _compile(agent: Path) -> str:

@@ -57,6 +57,10 @@ class RestoreFailed(WrongState):
     """Saved memory did not come back. It is still there."""
 
 
+class CommandFailed(WrongState):
+    """One that the server ran for a caller: a build's step, or a template's start command."""
+
+
 class LimitReached(SandlotError):
     """Trying again may work once something else has ended."""
 

@@ -4,7 +4,7 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sandlot._local import KEY_FILE, LOCK_FILE, URL_FILE, SetupError
@@ -24,6 +24,7 @@ class DataFolder:
         self.sandboxes = root / "sandboxes"
         self.volumes = root / "volumes"
         self.snapshots = root / "snapshots"
+        self.services = root / "services"
         self.cache = root / "cache"  # can be made again
         self.scratch = root / "scratch"  # emptied at each start
 
@@ -38,6 +39,7 @@ class DataFolder:
             self.sandboxes,
             self.volumes,
             self.snapshots,
+            self.services,
             self.cache,
         )
         try:
@@ -108,6 +110,16 @@ def publish(draft: Path, path: Path) -> None:
         fsync(each)
     draft.replace(path)
     fsync(path.parent)
+
+
+def bytes_in(folder: Path) -> int:
+    """What it takes on the disk. What is removed meanwhile is left out."""
+    total = 0
+    for above, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += Path(above, name).lstat().st_blocks * 512
+    return total
 
 
 def fsync(path: Path) -> None:

@@ -19,10 +19,19 @@ from sandlot.server.agent import binary
 from sandlot.server.api import tls
 from sandlot.server.api.app import App
 from sandlot.server.api.connection import IDLE_SECONDS, Connection
+from sandlot.server.api.services import Services
 from sandlot.server.blobs import Blobs
+from sandlot.server.builds import ready_made
+from sandlot.server.builds.cache import Cache
+from sandlot.server.builds.housekeeping import Housekeeping
+from sandlot.server.builds.job import Tools
+from sandlot.server.builds.queue import INTERRUPTED, Builds
 from sandlot.server.egress.authority import Authority, trusted_by_host
 from sandlot.server.egress.gateway import Egress
+from sandlot.server.errors import SandlotError
 from sandlot.server.folder import DataFolder
+from sandlot.server.images.registry import Registries
+from sandlot.server.images.web import Web
 from sandlot.server.model import Build, Size, System
 from sandlot.server.proxy.ports import Ports
 from sandlot.server.proxy.site import Site
@@ -42,11 +51,14 @@ from sandlot.server.sandboxes.work import Work
 from sandlot.server.sealing import Sealer
 from sandlot.server.secrets import Secrets
 from sandlot.server.settings import MIN_MEMORY_MB, Settings
-from sandlot.server.store import Store, builds
+from sandlot.server.store import Store
 from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
-from sandlot.server.templates import Templates, base, trust
+from sandlot.server.templates import base
+from sandlot.server.templates.catalogue import Templates
+from sandlot.server.templates.names import BASE
 from sandlot.server.templates.snapshots import Snapshots
+from sandlot.server.templates.trust import Trust
 from sandlot.server.volumes import Volumes
 
 log = logging.getLogger(__name__)
@@ -76,9 +88,13 @@ def serve(settings: Settings) -> None:
         layers, agents, trusts = map(Blobs, (folder.layers, folder.agents, folder.trust))
         agent = binary.install(folder, agents, settings.agent_binary)
         egress = Egress(settings, Authority(folder))
-        trusted = trust.build(folder, trusts, trusted_by_host() + egress.authority.certificate)
-        parts = Parts(layers, agents, trusts, agent, trusted)
-        templates = Templates(_builds(settings, folder, store, layers))
+        web = Web(egress.dialer, egress.callers)
+        registries = Registries(web, settings.registry_mirrors, settings.insecure_registries)
+        trust = Trust(folder, trusts, trusted_by_host() + egress.authority.certificate)
+        parts = Parts(layers, agents, trust, folder.services, agent)
+        templates = Templates(store)
+        if not templates.has_base and (built := _bootstrap_base(settings, folder, layers)):
+            templates.add_at_start(built)
         snapshots, volumes = Snapshots(folder, store, templates), Volumes(settings, folder, store)
         store.checkpoint()
 
@@ -88,11 +104,10 @@ def serve(settings: Settings) -> None:
         machines = Machines(runtime, parts, volumes, settings.max_processes)
         pool = Pool(settings, machines, egress.default.screen)
         capacity = Capacity(settings, runtime.cpus)
-        small = System(templates.resolve(base.NAME), agent, trusted, disk_mb=64)
-        trial = machines.spec("selftest", small, Size(1, MIN_MEMORY_MB), egress.default.screen)
-        pausing = Pausing(
-            store, machines, capacity, networking, SelfTest(runtime, trial, folder), Work()
-        )
+        bare = System(Build("", "", "", (), {}, "root", None), agent, trust.plain, disk_mb=64)
+        trial = machines.spec("selftest", bare, Size(1, MIN_MEMORY_MB), egress.default.screen)
+        self_test, work = SelfTest(runtime, trial, folder), Work()
+        pausing = Pausing(store, machines, capacity, networking, self_test, work)
         fleet = Fleet(
             *(settings, store, templates, snapshots, tokens),
             *(machines, pool, capacity, networking, pausing),
@@ -101,6 +116,12 @@ def serve(settings: Settings) -> None:
             fleet, store, parts, capacity, networking, pausing, settings.max_timeout
         )
         branching = Branching(fleet, snapshots, store, machines, capacity, networking, pausing)
+        tools = Tools(
+            *(settings, Cache(layers, folder.scratch, store), machines, pool, capacity),
+            *(networking, self_test, registries, web),
+        )
+        builds = Builds(tools, templates, store, folder.scratch, work)
+        housekeeping = Housekeeping(builds, templates, fleet)
         guard = DiskGuard(settings.min_free_disk_mb, machines)
         reconciler = Reconciler(
             fleet, controls, pausing, store, machines, capacity, guard, settings.hibernate_after
@@ -110,17 +131,28 @@ def serve(settings: Settings) -> None:
         tls_port = _port(tls_listener) if tls_listener else None
         site = Site.of(settings, _port(listener), tls_port, grpc_port)
         ports = Ports(controls, site, keys, tokens, settings.max_inbound_connections)
-        app = App(fleet, controls, branching, secrets, volumes, keys, tokens, site, ports)
+        app = App(
+            Services(
+                *(folder, fleet, controls, branching, templates, builds, housekeeping),
+                *(secrets, volumes, keys, tokens, site, ports),
+            )
+        )
         server = _HttpServer(app)
 
         async def run() -> None:
+            def stop() -> None:
+                server.stop()
+                builds.stop_all(INTERRUPTED)
+
             for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, server.stop)
+                asyncio.get_running_loop().add_signal_handler(number, stop)
             await reconciler.recover()
-            duties = asyncio.create_task(reconciler.run())
-            warming = asyncio.create_task(
-                pool.keep_warm(templates.resolve(base.NAME), lambda: not capacity.shortage())
-            )
+            await builds.settle()
+            if not templates.has_base:
+                await _pull_base(builds, settings.base_image or ready_made.DEBIAN_IMAGE)
+            pool.expect(templates.resolve(None, BASE), settings.pool_size)
+            duties = [asyncio.create_task(each.run()) for each in (reconciler, housekeeping)]
+            warming = asyncio.create_task(pool.keep_warm(lambda: not capacity.shortage()))
             try:
                 listener.listen(server.config.backlog)
                 if grpc_listener:
@@ -132,7 +164,9 @@ def serve(settings: Settings) -> None:
                 gc.freeze()  # what start-up made is never garbage, and need not be scanned again
                 await server.serve([listener])
             finally:
-                duties.cancel()
+                for duty in duties:
+                    duty.cancel()
+                builds.stop_all(INTERRUPTED)
                 pool.close()
                 await asyncio.gather(warming, fleet.close(), volumes.close())
             running = sum(not each.paused for each in fleet.sandboxes.values())
@@ -194,13 +228,26 @@ class _HttpServer(uvicorn.Server):
         return nullcontext()
 
 
-def _builds(settings: Settings, folder: DataFolder, store: Store, layers: Blobs) -> list[Build]:
-    known = list(store.run_now(builds.load).values())
-    layers.keep_only({layer for build in known for layer in build.layers})
-    if not any(build.template_name == base.NAME for build in known):
-        known.append(base.build(folder, layers, settings.debian_mirror))
-        store.run_now(builds.add_template, known[-1])
-    return known
+def _bootstrap_base(settings: Settings, folder: DataFolder, layers: Blobs) -> Build | None:
+    """None if it is to be built from an image."""
+    if settings.base_image:
+        return None
+    base.require_room(folder)
+    try:
+        return base.build(folder, layers, settings.debian_mirror)
+    except SetupError as error:
+        log.warning("%s. %s", error, error.hint)
+        return None
+
+
+async def _pull_base(builds: Builds, image: str) -> None:
+    log.info("building the base template from the image %s", image)
+    try:
+        await builds.build_own(BASE, await ready_made.base_from(image), None)
+    except SandlotError as error:
+        raise SetupError(
+            str(error), "It needs a Debian mirror, or a Debian image that base_image can name."
+        ) from error
 
 
 def _bind(host: str, port: int, flag: str) -> socket.socket:

@@ -25,6 +25,37 @@ class Size:
 
 
 @dataclass(frozen=True, slots=True)
+class Shape:
+    """The size of a template's sandboxes. What is None is the server's to choose."""
+
+    cpus: int | None = None
+    memory_mb: int | None = None
+    max_cpus: int | None = None
+    max_memory_mb: int | None = None
+    free_disk_mb: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """What is up before a sandbox is handed over. Either command may be empty."""
+
+    start: tuple[str, ...]
+    ready: tuple[str, ...]
+    user: str
+    workdir: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """What a build's memory snapshot, taken with its service up, is bound to."""
+
+    agent: str
+    trust: str | None
+    disk_mb: int
+    bytes: int  # on the host's disk
+
+
+@dataclass(frozen=True, slots=True)
 class Build:
     """One version of a template: all that a sandbox starts from."""
 
@@ -33,8 +64,89 @@ class Build:
     template_name: str
     layers: tuple[str, ...]  # digests, lowest first
     env: Mapping[str, str]
-    user: str
+    user: str  # a name or id, and optionally a colon and a group's
     workdir: str | None
+    shape: Shape = Shape()
+    authorities: str = field(default="", repr=False)  # those that it trusts and the host does not
+    service: Service | None = None
+    saved: Saved | None = None
+
+
+class BuildStatus(StrEnum):
+    WAITING = "waiting"  # for its caller to start it
+    BUILDING = "building"
+    READY = "ready"
+    ERROR = "error"
+    RETIRED = "retired"  # it is kept only for the rows that name it
+
+
+@dataclass(frozen=True, slots=True)
+class BuildLine:
+    time: int
+    level: str
+    kind: str  # step, cached, output or note
+    step: str  # as E2B names them: base, a number from 1, or finalize
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class BuildFailure:
+    message: str
+    step: str
+    lines: tuple[BuildLine, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class BuildRecord:
+    build: Build  # it has no layers until it is ready
+    status: BuildStatus
+    created_at: int
+    updated_at: int
+    tags: tuple[str, ...] = ("default",)  # that it takes once it is ready
+    failure: BuildFailure | None = None
+    idempotency_key: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.build.id
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in (BuildStatus.WAITING, BuildStatus.BUILDING)
+
+
+@dataclass(frozen=True, slots=True)
+class Tag:
+    build_id: str
+    created_at: int
+
+
+@dataclass(slots=True)
+class Template:
+    """Only `templates.catalogue` changes one."""
+
+    id: str
+    team_id: str | None  # None for the server's own, which every team can use
+    name: str
+    created_at: int
+    public: bool = False
+    spawn_count: int = 0
+    last_spawned_at: int | None = None
+    builds: dict[str, BuildRecord] = field(default_factory=dict)  # by id, oldest first
+    tags: dict[str, Tag] = field(default_factory=dict)
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.team_id}/{self.name}" if self.team_id else self.name
+
+
+@dataclass(frozen=True, slots=True)
+class CacheEntry:
+    key: str
+    team_id: str | None
+    blob: str | None
+    value: object  # anything that JSON can hold
+    used_at: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,13 +12,13 @@ from sandlot._local import SetupError
 PACKAGES = {
     "runc": "runc",
     "mkfs.ext4": "e2fsprogs",
-    "mkfs.erofs": "erofs-utils",
     "mmdebstrap": "mmdebstrap debian-archive-keyring gpg mount",
     "cc": "gcc libc6-dev",
     "nsenter": "util-linux",
     "setpriv": "util-linux",
     "unshare": "util-linux",
 }
+OPTIONAL = {"mmdebstrap"}  # without it, `base` is built from an image
 LIBRARY_PACKAGES = ("libnftables1",)
 OWN_CRIU = Path("/usr/local/lib/sandlot-criu/criu")  # where scripts/install-criu puts one
 

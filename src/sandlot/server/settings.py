@@ -107,7 +107,17 @@ class Settings(BaseSettings):
     upstream_proxy: str | None = Field(None, repr=False)
     upstream_bypass: Entries = ()
 
+    max_builds: int = Field(4, ge=1)
+    build_timeout: int = Field(7200, ge=1)
+    build_memory_mb: int = Field(4096, ge=MIN_MEMORY_MB)
+    max_layer_mb: int = Field(32768, ge=64, le=4 << 20)
+    build_cache_mb: int = Field(20480, ge=0)
+    kept_builds: int = Field(10, ge=0)
+    registry_mirrors: Entries = Field((), repr=False)
+    insecure_registries: Entries = ()
+
     debian_mirror: str | None = None
+    base_image: str | None = None
     cgroup_parent: str | None = Field(None, pattern=r"^(/[\w@:-][\w@:.-]*)+$")
     agent_binary: Path | None = None
 

@@ -13,6 +13,8 @@ from starlette.types import Message, Receive, Scope, Send
 from sandlot import __version__
 from sandlot._shared import frames
 from sandlot.server.api import control, envd, errors, files, grpc, volume_content
+from sandlot.server.api.build_files import BuildFiles
+from sandlot.server.api.services import Services
 from sandlot.server.errors import (
     DeadlineExceeded,
     InvalidArgument,
@@ -23,16 +25,8 @@ from sandlot.server.errors import (
 )
 from sandlot.server.network import ENVD_PORT
 from sandlot.server.proxy.client import CLIENT, Client
-from sandlot.server.proxy.ports import Ports
-from sandlot.server.proxy.site import Site
-from sandlot.server.sandboxes.branching import Branching
-from sandlot.server.sandboxes.controls import Controls
-from sandlot.server.sandboxes.fleet import Fleet
 from sandlot.server.sandboxes.machines import ID_LENGTH
-from sandlot.server.secrets import Secrets
-from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
-from sandlot.server.volumes import Volumes
 
 MAX_BODY_BYTES = 1 << 20
 _BODY_SECONDS = 60
@@ -52,27 +46,23 @@ class _Address(NamedTuple):
 
 
 class App:
-    def __init__(
-        self,
-        fleet: Fleet,
-        controls: Controls,
-        branching: Branching,
-        secrets: Secrets,
-        volumes: Volumes,
-        keys: Keys,
-        tokens: Tokens,
-        site: Site,
-        ports: Ports,
-    ) -> None:
-        self._fleet = fleet
-        self._ready = controls.ready
+    def __init__(self, services: Services) -> None:
+        keys, tokens = services.keys, services.tokens
+        self._fleet = services.fleet
+        self._ready = services.controls.ready
         self._keys = keys
         self._tokens = tokens
-        self._control = control.application(
-            fleet, controls, branching, secrets, volumes, tokens, site
+        self._build_files = BuildFiles(
+            services.builds,
+            services.templates,
+            keys,
+            tokens,
+            services.site,
+            services.folder.scratch,
         )
-        self._volume_content = volume_content.VolumeContent(volumes, keys, tokens)
-        self._ports = ports
+        self._control = control.application(services, self._build_files)
+        self._volume_content = volume_content.VolumeContent(services.volumes, keys, tokens)
+        self._ports = services.ports
         self._envd = envd.Envd()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -98,6 +88,8 @@ class App:
                 await self._to_sandbox(None, headers, scope, receive, noting_send)
             elif scope["path"].startswith(volume_content.PREFIX):
                 await self._volume_content.serve(scope, receive, noting_send)
+            elif self._build_files.serves(scope):
+                await self._build_files.serve(scope, receive, noting_send)
             else:
                 await self._to_control_plane(headers, scope, receive, noting_send)
         except SandlotError as error:
@@ -174,7 +166,6 @@ class App:
                 scope, receive, send
             )
         scope["team_id"] = self._keys.team_of(headers.get(b"x-api-key"))
-        control.refuse_if_planned(scope["method"], scope["path"])
         body = await _read_body(receive)
         if body is not None:
 

@@ -1,13 +1,13 @@
 """The control plane. `App` has checked the API key and read the body before a request gets here."""
 
-import re
-
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from sandlot import __version__
 from sandlot.server.api import (
+    builds,
+    disk,
     errors,
     lifecycle,
     models,
@@ -15,38 +15,15 @@ from sandlot.server.api import (
     observation,
     pausing,
     secrets,
+    templates,
     volumes,
 )
-from sandlot.server.errors import SandlotError, Unsupported
-from sandlot.server.proxy.site import Site
-from sandlot.server.sandboxes.branching import Branching
-from sandlot.server.sandboxes.controls import Controls
-from sandlot.server.sandboxes.fleet import Fleet
-from sandlot.server.secrets import Secrets
-from sandlot.server.teams.tokens import Tokens
-from sandlot.server.volumes import Volumes
-
-_TEMPLATE_ROUTES = re.compile(r"(/v[23])?/templates(/.*)?|/default-templates")
+from sandlot.server.api.build_files import BuildFiles
+from sandlot.server.api.services import Services
+from sandlot.server.errors import SandlotError
 
 
-def refuse_if_planned(method: str, path: str) -> None:
-    """Clients would take a 404 to mean that the template is gone."""
-    deletes_snapshot = (
-        method == "DELETE" and path.startswith("/templates/") and path != "/templates/tags"
-    )
-    if _TEMPLATE_ROUTES.fullmatch(path) and not deletes_snapshot:
-        raise Unsupported("Sandlot does not support templates other than base yet")
-
-
-def application(
-    fleet: Fleet,
-    controls: Controls,
-    branching: Branching,
-    vault: Secrets,
-    storage: Volumes,
-    tokens: Tokens,
-    site: Site,
-) -> FastAPI:
+def application(services: Services, files: BuildFiles) -> FastAPI:
     app = FastAPI(
         title="Sandlot",
         version=__version__,
@@ -62,13 +39,19 @@ def application(
             HTTPException: _unroutable,
         },
     )
-    opened = lifecycle.opener(tokens, site)
+    fleet, controls, site = services.fleet, services.controls, services.site
+    catalogue, snapshots = services.templates, services.branching.snapshots
+    tools, housekeeping = services.builds.tools, services.housekeeping
+    opened = lifecycle.opener(services.tokens, site)
     observation.add_routes(app, fleet, controls)  # first, or /sandboxes/metrics is taken for an id
-    lifecycle.add_routes(app, fleet, controls, opened, site)
-    pausing.add_routes(app, fleet, controls, branching, opened)
+    lifecycle.add_routes(app, fleet, controls, services.builds, opened, site)
+    pausing.add_routes(app, fleet, controls, services.branching, opened)
     network.add_routes(app, fleet, controls)
-    secrets.add_routes(app, vault)
-    volumes.add_routes(app, storage, tokens)
+    secrets.add_routes(app, services.secrets)
+    volumes.add_routes(app, services.volumes, services.tokens)
+    builds.add_routes(app, catalogue, snapshots, services.builds, files, fleet.work)
+    templates.add_routes(app, catalogue, snapshots, housekeeping, tools.pool, fleet.work)
+    disk.add_routes(app, services.folder, tools, catalogue, snapshots, fleet, housekeeping)
     return app
 
 

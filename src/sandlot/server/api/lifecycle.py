@@ -8,6 +8,7 @@ from fastapi import FastAPI, Header, Query, Request, Response
 from pydantic import AwareDatetime
 
 from sandlot.server.api import models, network_models, paging
+from sandlot.server.builds.queue import Builds
 from sandlot.server.errors import InvalidArgument, Unsupported
 from sandlot.server.model import SandboxQuery, State
 from sandlot.server.network import Network
@@ -47,7 +48,9 @@ def opener(tokens: Tokens, site: Site) -> Opener:
     return opened
 
 
-def add_routes(app: FastAPI, fleet: Fleet, controls: Controls, opened: Opener, site: Site) -> None:
+def add_routes(
+    app: FastAPI, fleet: Fleet, controls: Controls, builds: Builds, opened: Opener, site: Site
+) -> None:
     @app.post("/v2/sandboxes", status_code=201, response_model=models.Sandbox)
     @app.post("/sandboxes", status_code=201, response_model=models.Sandbox, name="create_v1")
     async def create(
@@ -67,6 +70,7 @@ def add_routes(app: FastAPI, fleet: Fleet, controls: Controls, opened: Opener, s
             lifecycle=body.lifecycle(),
             mounts=body.mounts(),
         )
+        await builds.prepare(team_of(request), body.templateID)
         return opened(request, await fleet.create(team_of(request), wanted, idempotency_key))
 
     async def open_again(sandbox: Sandbox, body: models.Connect, only_if_paused: bool) -> bool:

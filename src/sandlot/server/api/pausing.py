@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from sandlot.server.api import errors, models, paging, requests
 from sandlot.server.api.lifecycle import IdempotencyKey, Opener, team_of
-from sandlot.server.errors import SandlotError, Unsupported
+from sandlot.server.errors import SandlotError
 from sandlot.server.model import Snapshot
 from sandlot.server.sandboxes.branching import Branching
 from sandlot.server.sandboxes.controls import Controls
@@ -141,17 +141,8 @@ def add_routes(
     ) -> list[SnapshotInfo]:
         """Newest first."""
         found = branching.snapshots.search(team_of(request), sandbox_id, name)
-        if after := paging.position(next_token):
-            found = [each for each in found if (each.created_at, each.id) < after]
-        if len(found) > limit:
-            paging.offer_next(response, found[limit - 1].created_at, found[limit - 1].id)
-        return [*map(_described, found[:limit])]
-
-    @app.delete("/templates/{reference:path}", status_code=204)
-    async def delete_snapshot(request: Request, reference: str) -> None:
-        if branching.snapshots.is_template(reference):
-            raise Unsupported(f"{reference} is not a snapshot, and cannot be deleted")
-        await fleet.work.see_through(branching.snapshots.delete(team_of(request), reference))
+        page = paging.page(response, found, lambda x: (x.created_at, x.id), limit, next_token)
+        return [*map(_described, page)]
 
     @app.post("/sandlot/v1/sandboxes/{sandbox_id}/rollback", status_code=204)
     async def roll_back(

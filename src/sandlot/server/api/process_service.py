@@ -12,7 +12,7 @@ from sandlot.server.agent.processes import ConfirmWanted, Input, Output, Selecto
 from sandlot.server.api.errors import printable
 from sandlot.server.api.rpc import current, oneof
 from sandlot.server.errors import InvalidArgument
-from sandlot.server.sandboxes import commands, inputs
+from sandlot.server.sandboxes import commands, exits, inputs
 from sandlot.server.sandboxes.pacing import Pace
 
 _SIGNALS = {each: signal.Signals(each.value) for each in pb.Signal if each.value}
@@ -143,7 +143,7 @@ def _event(event: commands.Event, resumable: bool) -> pb.ProcessEvent:
         case commands.Started(pid, offset):
             start = kinds.StartEvent(pid=pid, offset=offset if resumable else 0)
             return kinds(event=oneof("start", start))
-        case commands.Ended(code, status, error, timed_out):
+        case exits.Ended(exit_code=code, status=status, error=error, timed_out=timed_out):
             end = kinds.EndEvent(exit_code=code, exited=code >= 0, status=status, error=error)
             end.timed_out = timed_out and resumable
             return kinds(event=oneof("end", end))

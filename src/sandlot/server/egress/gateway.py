@@ -40,9 +40,8 @@ class Egress:
         upstream = parse_proxy(settings.upstream_proxy) if settings.upstream_proxy else None
         self.authority = authority
         self.guard = Guard(settings.guest_allow, "guest_allow")
-        self.dialer = Dialer(
-            Guard(settings.caller_allow, "caller_allow"), upstream, settings.upstream_bypass
-        )
+        self.callers = Guard(settings.caller_allow, "caller_allow")
+        self.dialer = Dialer(self.callers, upstream, settings.upstream_bypass)
         self.max_connections = settings.max_connections
         # Half of the server's descriptors stay for its own work. A connection takes two.
         self.room = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4

@@ -1,10 +1,12 @@
 """What isolates a sandbox. Nothing outside this package sees a pid, namespace or mount."""
 
 import socket
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from sandlot.server.layers.erofs import Parts
 from sandlot.server.model import MIB, FileChange, Size
 from sandlot.server.network import Screen, Uplink
 
@@ -30,6 +32,15 @@ class MachineSpec:
     max_processes: int
     screen: Screen
     volumes: tuple[MountSpec, ...] = ()
+    for_layer: bool = False  # its changes are to be exported, and it is never saved
+
+
+@dataclass(frozen=True, slots=True)
+class Export:
+    target: Path
+    max_bytes: int
+    omit: Sequence[Parts]  # with all that is beneath them
+    stubs: Sequence[Parts]  # folders to leave out if nothing else is in them
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +167,12 @@ class Runtime(Protocol):
 
         A failure loses nothing. It is RestoreFailed, or WrongState if the memory does not fit.
         """
+
+    async def export(self, machine: Machine, export: Export) -> bool:
+        """Stops a machine that is `for_layer`, and writes its changes. False if there are none."""
+
+    async def release(self, layers: Collection[Path]) -> None:
+        """Lets go of layers that are being deleted."""
 
     async def recover(self) -> list[Machine]:
         """Every machine that an earlier server left: alive, stopped, dead or half made."""

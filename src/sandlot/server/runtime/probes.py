@@ -8,6 +8,7 @@ from pathlib import Path
 from sandlot._local import SetupError
 from sandlot.server import programs
 from sandlot.server.folder import DataFolder
+from sandlot.server.layers.editor import editing
 from sandlot.server.network import NAMESERVER, Screen
 from sandlot.server.runtime import linux, loop
 from sandlot.server.runtime.cgroups import CgroupParent, remove_if_empty
@@ -65,9 +66,8 @@ def ext4(folder: DataFolder) -> str:
 
 def erofs(image: Path) -> str:
     """Leaves an empty layer at `image`."""
-    empty = image.with_name("empty")
-    empty.mkdir()
-    programs.run("mkfs.erofs", "--quiet", image, empty)
+    with editing((), image):
+        pass
     return _mount(image, "erofs")
 
 

@@ -1,7 +1,8 @@
 """A guest's users and groups, and the paths that depend on them."""
 
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 
 from sandlot.server.errors import InvalidArgument, Unauthenticated
 from sandlot.server.sandboxes import inputs
@@ -10,6 +11,7 @@ MAX_PATH = 4095
 MAX_NAME = 256
 _MAX_ROWS = 4096
 _MAX_MEMBERSHIPS = 8192
+_FIRST_ORDINARY_ID = 1000
 _MAX_ID = 2**32 - 2
 
 
@@ -51,6 +53,7 @@ class Accounts:
         self._users: dict[str, tuple[int, int, str]] = {}
         self._user_names: dict[int, str] = {}
         self._group_names: dict[int, str] = {}
+        self._groups: dict[str, int] = {"root": 0}
         self._memberships: dict[str, list[int]] = {}
         for row in _rows(passwd):
             if len(row) >= 6 and _is_id(row[2]) and _is_id(row[3]):
@@ -62,6 +65,7 @@ class Accounts:
         for row in _rows(group):
             if len(row) >= 4 and _is_id(row[2]):
                 self._group_names.setdefault(int(row[2]), row[0])
+                self._groups.setdefault(row[0], int(row[2]))
                 for member in row[3].split(",", room)[:room]:
                     room -= 1
                     self._memberships.setdefault(member, []).append(int(row[2]))
@@ -72,6 +76,29 @@ class Accounts:
         uid, gid, home = self._users[name]
         groups = dict.fromkeys([gid, *self._memberships.get(name, ())])
         return User(name, uid, gid, tuple(groups), home)
+
+    def has_user(self, name: str) -> bool:
+        return name in self._users
+
+    def identity(self, spec: str) -> User:
+        """As Docker reads USER: a name or id, and optionally a colon and a group's."""
+        name, _, group = spec.partition(":")
+        if _is_id(name) and int(name) not in self._user_names:
+            user = User(name, int(name), 0, (0,), "/" if int(name) else "/root")
+        else:
+            user = self.user(self._user_names[int(name)] if _is_id(name) else name)
+        if not group:
+            return user
+        if (gid := int(group) if _is_id(group) else self.group(group)) is None:
+            raise Unauthenticated(f"the sandbox has no group named {group[:100]!r}")
+        return replace(user, gid=gid, groups=(gid,))
+
+    def group(self, name: str) -> int | None:
+        return self._groups.get(name)
+
+    def free_id(self) -> int:
+        taken = self._user_names.keys() | self._group_names.keys()
+        return next(each for each in count(_FIRST_ORDINARY_ID) if each not in taken)
 
     def user_name(self, uid: int) -> str:
         return self._user_names.get(uid) or str(uid)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sandlot.server.errors import DiskFull, InvalidArgument, LimitReached
-from sandlot.server.model import MIB, Size
+from sandlot.server.model import MIB, Shape, Size
 from sandlot.server.settings import MIN_MEMORY_MB, Settings
 
 
@@ -26,16 +26,29 @@ class Capacity:
         self._writing_mb = 0
         self._promised_mb = 0
 
-    def check_size(self, size: Size) -> None:
+    @property
+    def largest(self) -> Size:
+        return Size(self._cpus, min(self._memory_mb, self._budget_mb))
+
+    def check_size(self, size: Size, shape: Shape) -> None:
         """Refuses what no amount of waiting would make room for."""
+        if size.cpus > (shape.max_cpus or size.cpus):
+            raise InvalidArgument(f"its template's maxCpuCount is {shape.max_cpus}")
+        if size.memory_mb > (shape.max_memory_mb or size.memory_mb):
+            raise InvalidArgument(f"its template's maxMemoryMB is {shape.max_memory_mb}")
         if not 1 <= size.cpus <= self._cpus:
             raise InvalidArgument(f"cpuCount must be from 1 to {self._cpus} on this host")
-        most = min(self._memory_mb, self._budget_mb)
+        most = self.largest.memory_mb
         if not MIN_MEMORY_MB <= size.memory_mb <= most:
             raise InvalidArgument(f"memoryMB must be from {MIN_MEMORY_MB} to {most} on this host")
 
     def free_disk_mb(self) -> int:
         return shutil.disk_usage(self._settings.data_dir).free // MIB
+
+    def spare_disk(self) -> int:
+        """In bytes, above the floor. Raises DiskFull if there are none."""
+        with self.taking_disk(MIB):
+            return (self.free_disk_mb() - self._settings.min_free_disk_mb) * MIB
 
     def shortage(self) -> str | None:
         """What the host is really short of, whatever has been promised."""

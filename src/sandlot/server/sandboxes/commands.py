@@ -2,15 +2,13 @@
 
 import errno
 import json
-import os
 import signal
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass, replace
 
 from sandlot.server.agent import processes
 from sandlot.server.agent.processes import (
-    Cause,
     ConfirmWanted,
     Exit,
     Input,
@@ -29,11 +27,13 @@ from sandlot.server.errors import (
     Unauthenticated,
     WrongState,
 )
-from sandlot.server.sandboxes import inputs
+from sandlot.server.sandboxes import exits, inputs
 from sandlot.server.sandboxes.accounts import Accounts
+from sandlot.server.sandboxes.exits import Ended
 from sandlot.server.sandboxes.pacing import Pace
 from sandlot.server.sandboxes.sandbox import Sandbox
 
+BASH, SH = "/bin/bash", "/bin/sh"
 _MAX_ARGUMENTS = 65536
 MAX_TAG = 1024
 _MAX_TERMINAL_SIDE = 65535
@@ -96,14 +96,6 @@ class Listening:
 class Started:
     pid: int
     offset: int
-
-
-@dataclass(frozen=True, slots=True)
-class Ended:
-    exit_code: int  # -1 after a signal
-    status: str
-    error: str | None
-    timed_out: bool
 
 
 Event = Started | Output | Ended | ConfirmWanted | None  # None is a keepalive
@@ -203,11 +195,17 @@ async def _launch(
     sandbox: Sandbox, command: Command, listening: Listening, stack: AsyncExitStack
 ) -> Listener:
     async def start_with(accounts: Accounts, stamp: int) -> Listener:
-        launch = _describe(sandbox, command, accounts, stamp, listening.key)
+        return await start_as(_describe(sandbox, command, accounts, stamp, listening.key))
+
+    async def start_as(launch: processes.Launch) -> Listener:
         try:
             started = processes.start(sandbox.agent, launch, listening.resumable, listening.key)
             return await stack.enter_async_context(started)
         except AgentError as error:
+            # Clients ask for bash, which some images lack.
+            if (error.step, error.errno, launch.argv[0]) == ("exec", errno.ENOENT, BASH):
+                again = launch.id and f"{launch.id}-sh"  # the agent remembers the first's failure
+                return await start_as(replace(launch, id=again, argv=(SH, *launch.argv[1:])))
             if explanation := _explain_start(error, launch):
                 raise explanation from error
             raise
@@ -228,7 +226,7 @@ async def _launch(
 def _describe(
     sandbox: Sandbox, command: Command, accounts: Accounts, stamp: int, key: int
 ) -> processes.Launch:
-    config, user = command.config, accounts.user(command.user or sandbox.record.system.build.user)
+    config, user = command.config, sandbox.user(accounts, command.user)
     env = {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
     env |= {**sandbox.variables(), **config.envs}
     env["SANDLOT_PATH"] = env["PATH"]  # for the template's profile to restore in a login shell
@@ -263,39 +261,11 @@ def _read_note(note: bytes) -> Config:
 
 
 async def _conclude(sandbox: Sandbox, listener: Listener, exit_: Exit) -> Ended:
-    if os.WIFSIGNALED(exit_.wait_status):
-        number = os.WTERMSIG(exit_.wait_status)
-        name = signal.strsignal(number) if number < signal.NSIG else None
-        code, status = -1, f"signal: {(name or str(number)).lower()}"
-    else:
-        code = os.WEXITSTATUS(exit_.wait_status)
-        status = f"exit status {code}"
-
-    record = sandbox.record
-    explanations = {
-        Cause.TIMED_OUT: "it reached its timeout",
-        Cause.OUT_OF_MEMORY: f"out of memory: the sandbox has {record.size.memory_mb} MiB",
-        Cause.OUT_OF_PROCESSES: "the sandbox reached its limit of processes",
-        Cause.OUT_OF_DISK: f"the sandbox's disk of {record.system.disk_mb} MiB is full",
-    }
-    with suppress(OSError):  # the sandbox has just died too
-        if (
-            Cause.OUT_OF_MEMORY in exit_.causes
-            and not await sandbox.machine.ran_out_of_own_memory()
-        ):
-            explanations[Cause.OUT_OF_MEMORY] = "out of memory on the host, not in the sandbox"
-    if code not in (-1, 128 + signal.SIGKILL):  # the victim may have been another command
-        explanations[Cause.OUT_OF_MEMORY] = (
-            f"meanwhile a process was killed, {explanations[Cause.OUT_OF_MEMORY]}"
-        )
-    # E2B's CLI knows a kill that it asked for by the bare status.
-    asked_for = Cause.SIGNALLED in exit_.causes
-    reasons = [
-        text for cause, text in explanations.items() if cause in exit_.causes and not asked_for
-    ]
-    error = f"{status} ({'; '.join(reasons)})" if reasons else status
-    sandbox.log("warn" if reasons else "info", f"process {listener.pid} ended: {error}")
-    return Ended(code, status, error if code else None, Cause.TIMED_OUT in exit_.causes)
+    limits = sandbox.record.size.memory_mb, sandbox.record.system.disk_mb
+    ended = await exits.explain(exit_, sandbox.machine, *limits)
+    level = "warn" if ended.reasons else "info"
+    sandbox.log(level, f"process {listener.pid} ended: {ended.summary}")
+    return ended
 
 
 def _explain_start(error: AgentError, launch: processes.Launch) -> SandlotError | None:
@@ -305,6 +275,10 @@ def _explain_start(error: AgentError, launch: processes.Launch) -> SandlotError 
         return LimitReached(
             "the sandbox has reached its limit of processes; kill some commands, or run one as "
             "root to end the processes"
+        )
+    if (error.step, error.errno, launch.argv[0]) == ("exec", errno.ENOENT, SH):
+        return InvalidArgument(
+            f"the sandbox has no shell, neither {BASH} nor {SH}; give the command as a list"
         )
     if error.step == "exec":
         return InvalidArgument(f"cannot run {launch.argv[0][:200]!r}: {error}")

@@ -73,7 +73,7 @@ class Files:
     @classmethod
     async def of(cls, sandbox: Sandbox, user: str | None) -> "Files":
         accounts = await sandbox.accounts()
-        return cls(sandbox, accounts, accounts.user(user or sandbox.record.system.build.user))
+        return cls(sandbox, accounts, sandbox.user(accounts, user))
 
     def resolve(self, path: str) -> str:
         return self._user.resolve(path, self._record.system.build.workdir)

@@ -19,32 +19,35 @@ from sandlot.server.errors import (
 from sandlot.server.model import (
     SECOND,
     Alias,
+    Build,
     Lifecycle,
     LogEntry,
     Mount,
     Rest,
     SandboxQuery,
     SandboxRecord,
+    Size,
     Snapshot,
     State,
     System,
     now,
 )
-from sandlot.server.network import Network
-from sandlot.server.runtime import Machine
-from sandlot.server.sandboxes import inputs, mounts, resizing, states
+from sandlot.server.network import Network, Screen
+from sandlot.server.runtime import Machine, MountSpec
+from sandlot.server.sandboxes import inputs, mounts, resizing, services, states
 from sandlot.server.sandboxes.capacity import Capacity
+from sandlot.server.sandboxes.console import Console
 from sandlot.server.sandboxes.journal import Journal
 from sandlot.server.sandboxes.machines import FIRST_GENERATION, Machines, machine_name, new_id
 from sandlot.server.sandboxes.networking import Networking
 from sandlot.server.sandboxes.pausing import Pausing
-from sandlot.server.sandboxes.pool import Pool
+from sandlot.server.sandboxes.pool import Booted, Pool
 from sandlot.server.sandboxes.sandbox import Sandbox, not_found
 from sandlot.server.settings import Settings
 from sandlot.server.store import Store
 from sandlot.server.store import sandboxes as rows
 from sandlot.server.teams.tokens import Tokens
-from sandlot.server.templates import Templates
+from sandlot.server.templates.catalogue import Templates
 from sandlot.server.templates.snapshots import Snapshots
 
 NODE = "local"
@@ -166,27 +169,41 @@ class Fleet:
         key: str | None,
         digest: str | None,
     ) -> Sandbox:
-        if origin is None and (snapshot := self._snapshots.find(team_id, request.template)):
-            async with self._snapshots.reading(snapshot) as folder:
+        async with AsyncExitStack() as held:
+            if origin is None and (snapshot := self._snapshots.find(team_id, request.template)):
+                folder = await held.enter_async_context(self._snapshots.reading(snapshot))
                 origin = Origin(snapshot, folder, snapshot.alias, f"snapshot {snapshot.reference}")
-                return await self._create(team_id, request, origin, key, digest)
+            if origin:
+                return await self._start(team_id, request, origin, key, digest)
+            build = self._templates.resolve(team_id, request.template)
+            held.enter_context(self._templates.holding(build))
+            sandbox = await self._start(team_id, request, build, key, digest)
+            self._templates.note_spawn(build)
+            return sandbox
 
+    async def _start(
+        self,
+        team_id: str,
+        request: NewSandbox,
+        source: Origin | Build,
+        key: str | None,
+        digest: str | None,
+    ) -> Sandbox:
         volumes = self._machines.volumes
         wanted = tuple(
             replace(x, volume=volumes.get(team_id, x.volume).name) for x in request.mounts
         )
-        if origin:
-            saved = origin.snapshot
-            system, size = self._machines.system_of(saved), saved.size
-            env = {**saved.env, **request.env}
+        origin = source if isinstance(source, Origin) else None
+        if isinstance(source, Origin):
+            saved = source.snapshot
+            build, size, env = saved.system.build, saved.size, {**saved.env, **request.env}
             wanted = wanted or (saved.mounts if saved.memory else ())
             inputs.check_variables(env)
             mounts.require_same(saved, wanted)
         else:
-            system = self._pool.system(self._templates.resolve(request.template))
-            size, env = self._pool.default_size, dict(request.env)
+            build, size, env = source, self._pool.size_of(source.shape), dict(request.env)
         size = size.changed(request.cpus, request.memory_mb)
-        self._capacity.check_size(size)
+        self._capacity.check_size(size, build.shape)
         policy = self._networking.policy(request.network.egress, request.allow_internet)
 
         sandbox_id = new_id()
@@ -194,23 +211,21 @@ class Fleet:
             undo.callback(self._release, sandbox_id)
             held = self._machines.hold(team_id, sandbox_id, wanted)
             await self._pausing.admit(sandbox_id, size)
-            if origin or held:
-                name = machine_name(sandbox_id, FIRST_GENERATION)
-                spec = self._machines.spec(name, system, size, policy.screen, held)
-                with self._capacity.taking_disk(origin.snapshot.bytes if origin else 0):
-                    try:
-                        machine = await self._machines.start(
-                            spec, origin.folder if origin else None
-                        )
-                    except RestoreFailed as error:
-                        raise RestoreFailed(f"its memory could not be restored: {error}") from error
+            if origin:
+                booted = await self._copy(sandbox_id, origin, size, policy.screen, held)
+            elif held:
+                booted = await self._pool.boot(sandbox_id, build, size, held)
             else:
-                booted = await self._pool.take(system.build, size)
+                booted = await self._pool.take(build, size)
                 self._capacity.release(sandbox_id)
-                sandbox_id, machine = booted.sandbox_id, booted.machine
+                sandbox_id = booted.sandbox_id
                 self._capacity.hold(sandbox_id, size)
                 undo.callback(self._release, sandbox_id)
+            machine, system = booted.machine, booted.system
             undo.push_async_callback(self._machines.discard, machine)
+            if not booted.is_up:
+                async with self._networking.lent(machine, policy, team_id):
+                    await services.bring_up(Console(machine, size.memory_mb, system.disk_mb), build)
             uplink = await self._networking.uplink(machine, policy)
             started_at = now()
             record = SandboxRecord(
@@ -240,9 +255,27 @@ class Fleet:
         sandbox.network = request.network
         self._networking.connect(sandbox, policy, uplink)
         sandbox.watch()
-        source = origin.description if origin else system.build.template_name
-        sandbox.log("info", f"created from {source}: {size.cpus} CPUs, {size.memory_mb} MiB")
+        whence = origin.description if origin else build.template_name
+        sandbox.log("info", f"created from {whence}: {size.cpus} CPUs, {size.memory_mb} MiB")
         return sandbox
+
+    async def _copy(
+        self,
+        sandbox_id: str,
+        origin: Origin,
+        size: Size,
+        screen: Screen,
+        volumes: tuple[MountSpec, ...],
+    ) -> Booted:
+        system = self._machines.system_of(origin.snapshot)
+        name = machine_name(sandbox_id, FIRST_GENERATION)
+        spec = self._machines.spec(name, system, size, screen, volumes)
+        with self._capacity.taking_disk(origin.snapshot.bytes):
+            try:
+                machine = await self._machines.start(spec, origin.folder)
+            except RestoreFailed as error:
+                raise RestoreFailed(f"its memory could not be restored: {error}") from error
+        return Booted(sandbox_id, machine, system, is_up=True)
 
     def _release(self, sandbox_id: str) -> None:
         self._capacity.release(sandbox_id)
@@ -335,7 +368,8 @@ class Fleet:
 
     def systems(self) -> list[System]:
         """Of all that could run again."""
-        return [*self._snapshots.systems(), *(x.record.system for x in self.sandboxes.values())]
+        own = (each.record.system for each in self.sandboxes.values())
+        return [*self._snapshots.systems(), *self._pool.systems(), *own]
 
     def made_by(self, team_id: str, key: str) -> Sandbox | None:
         """The sandbox that a finished create with this idempotency key made."""

@@ -12,9 +12,10 @@ from sandlot.server.agent.channel import Agent
 from sandlot.server.agent.wire import Frame
 from sandlot.server.blobs import Blobs
 from sandlot.server.errors import SandlotError, Unavailable
-from sandlot.server.model import Mount, Size, Snapshot, System
+from sandlot.server.model import Build, Mount, Saved, Size, Snapshot, System
 from sandlot.server.network import Screen
 from sandlot.server.runtime import Machine, MachineSpec, MountSpec, Runtime
+from sandlot.server.templates.trust import Trust
 from sandlot.server.volumes import Volumes
 
 ID_LENGTH = 20
@@ -43,17 +44,21 @@ class Parts:
 
     layers: Blobs
     agents: Blobs
-    trusts: Blobs
+    trust: Trust
+    services: Path  # has a folder for each build whose memory is saved
     agent: str  # what a machine gets that boots now
-    trust: str  # what a machine gets that has a new disk
+
+    async def system(self, build: Build, disk_mb: int) -> System:
+        """For a machine that has a new disk."""
+        return System(build, self.agent, await self.trust.layer(build.authorities), disk_mb)
 
     def stack(self, system: System) -> tuple[Path, ...]:
-        trust = [self.trusts.path(system.trust)] if system.trust else []
+        trust = [self.trust.blobs.path(system.trust)] if system.trust else []
         return *map(self.layers.path, system.build.layers), *trust
 
-    def keep_only(self, systems: Collection[System]) -> None:
+    def keep_only(self, systems: Collection[System | Saved]) -> None:
         self.agents.keep_only({self.agent, *(each.agent for each in systems)})
-        self.trusts.keep_only({self.trust, *(each.trust for each in systems if each.trust)})
+        self.trust.keep_only([each.trust for each in systems if each.trust])
 
 
 class Machines:

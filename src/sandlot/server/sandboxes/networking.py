@@ -1,11 +1,13 @@
 """Gives each sandbox its network, and keeps that in step with its row."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing
 from functools import partial
 
 from pydantic import TypeAdapter
 
 from sandlot.server.egress.gateway import Egress, Gateway
+from sandlot.server.egress.log import Log
 from sandlot.server.egress.policy import Policy
 from sandlot.server.errors import InvalidArgument, Unavailable
 from sandlot.server.model import SandboxRecord
@@ -13,6 +15,7 @@ from sandlot.server.network import EgressPolicy, IngressPolicy, Network, Uplink
 from sandlot.server.runtime import Machine
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.sealing import Sealer
+from sandlot.server.tasks import uncancelled
 
 _JSON = TypeAdapter(Network)
 _DEFAULT = Network()
@@ -45,6 +48,14 @@ class Networking:
             return await machine.uplink(policy.screen)
         except OSError as error:
             raise Unavailable(f"the host could not set up a sandbox's network: {error}") from error
+
+    @asynccontextmanager
+    async def lent(self, machine: Machine, policy: Policy, team_id: str) -> AsyncIterator[Log]:
+        """A way out for a machine that is no sandbox yet. Its connections end with the block."""
+        uplink, log = await uncancelled(self.uplink(machine, policy)), Log()
+        reveal = partial(self._reveal, team_id)
+        with closing(Gateway(self._egress, uplink, policy, reveal, (), log)):
+            yield log
 
     def connect(self, sandbox: Sandbox, policy: Policy, uplink: Uplink) -> None:
         if sandbox.end_reason is None:

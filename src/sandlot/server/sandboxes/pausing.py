@@ -168,7 +168,7 @@ class Pausing:
 
     async def resume(self, sandbox: Sandbox, timeout: int, keep_memory: bool, size: Size) -> None:
         """If this fails, the sandbox is paused and has all that it was asked to keep."""
-        self._capacity.check_size(size)
+        self._capacity.check_size(size, sandbox.record.system.build.shape)
         machine, system = sandbox.machine, sandbox.record.system
         if not (keep_memory and (machine.alive or machine.hibernated)):
             # In the row first, so that the next server would not adopt a half-booted machine.

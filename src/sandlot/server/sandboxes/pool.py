@@ -1,18 +1,25 @@
-"""Booting machines, and keeping some booted ahead of need."""
+"""Booting machines, and keeping some booted ahead of need.
+
+The pool's places go to the builds that were asked for last, one for each create.
+"""
 
 import asyncio
 import logging
-from collections import deque
+import time
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sandlot.server.errors import SandlotError
-from sandlot.server.model import Build, Size, System
+from sandlot.server.errors import SandlotError, WrongState
+from sandlot.server.model import Build, Shape, Size, System
 from sandlot.server.network import Screen
-from sandlot.server.runtime import Machine
+from sandlot.server.runtime import Machine, MountSpec
+from sandlot.server.sandboxes import services
+from sandlot.server.sandboxes.console import Console
 from sandlot.server.sandboxes.machines import FIRST_GENERATION, Machines, machine_name, new_id
 from sandlot.server.settings import Settings
+from sandlot.server.tasks import uncancelled
 
 # A new sandbox's first command comes within this time, and should not share a CPU with runc.
 _REFILL_DELAY = 0.03
@@ -23,79 +30,163 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Booted:
-    """A machine in which nothing has run but the agent."""
+    """A machine in which nothing has run but the agent and its template's service."""
 
     sandbox_id: str
     machine: Machine
+    system: System
+    is_up: bool  # false while its service is yet to be started
 
 
 class Pool:
     def __init__(self, settings: Settings, machines: Machines, screen: Screen) -> None:
-        self.default_size = Size(
-            min(settings.default_cpus, machines.runtime.cpus), settings.default_memory_mb
-        )
         self._settings = settings
         self._machines = machines
         self._screen = screen  # whose way out nothing serves until the machine is claimed
-        self._ready: dict[str, deque[Booted]] = {}
+        self._ready: list[Booted] = []  # those that have a service are frozen
+        self._demand: deque[Build] = deque(maxlen=settings.pool_size)
+        self._rising: dict[str, asyncio.Task[None]] = {}  # by build: a service being started
+        self._not_before: dict[str, float] = {}  # by build
         self._cold_starts = 0
         self._wanted = asyncio.Event()
         self._closing = False
 
-    def system(self, build: Build) -> System:
-        """Of the machines that `take` gives."""
-        parts = self._machines.parts
-        return System(build, parts.agent, parts.trust, self._settings.disk_mb)
+    def size_of(self, shape: Shape) -> Size:
+        cpus = min(shape.cpus or self._settings.default_cpus, self._machines.runtime.cpus)
+        size = Size(cpus, shape.memory_mb or self._settings.default_memory_mb)
+        return Size(
+            min(size.cpus, shape.max_cpus or size.cpus),
+            min(size.memory_mb, shape.max_memory_mb or size.memory_mb),
+        )
+
+    def disk_of(self, shape: Shape) -> int:
+        """ext4 keeps some of a disk for itself."""
+        wanted = (shape.free_disk_mb or 0) * 11 // 10
+        return max(self._settings.disk_mb, -(-wanted // 1024) * 1024)
+
+    def expect(self, build: Build, places: int = 1) -> None:
+        self._demand += [build] * places
+        self._wanted.set()
+
+    def keep_only(self, is_live: Callable[[Build], bool], otherwise: Build) -> None:
+        """Gives the places of builds that are gone to another."""
+        for index, build in enumerate(self._demand):
+            if not is_live(build):
+                self._demand[index] = otherwise
+                self._wanted.set()
+
+    def systems(self) -> list[System]:
+        return [each.system for each in self._ready]
 
     async def take(self, build: Build, size: Size) -> Booted:
         """A machine that is the caller's to destroy. Must not be cancelled."""
-        ready = self._ready.get(build.id)
         try:
-            while ready:
-                booted = ready.popleft()
+            while booted := next((x for x in self._ready if x.system.build.id == build.id), None):
+                self._ready.remove(booted)
                 try:
                     if booted.machine.alive:
+                        if build.service:
+                            await booted.machine.thaw()
                         await booted.machine.resize(size)
                         return booted
-                except OSError as error:
+                except (OSError, WrongState) as error:
                     log.warning("a pooled machine could not be resized: %s", error)
-                await booted.machine.destroy()
+                await self._machines.discard(booted.machine)
             self._cold_starts += 1
             try:
-                return await self._boot(build, size)
+                return await self._restore(build, size) or await self.boot(new_id(), build, size)
             finally:
                 self._cold_starts -= 1
         finally:
-            self._wanted.set()
+            self.expect(build)
 
-    async def _boot(self, build: Build, size: Size) -> Booted:
-        sandbox_id = new_id()
+    async def boot(
+        self, sandbox_id: str, build: Build, size: Size, volumes: tuple[MountSpec, ...] = ()
+    ) -> Booted:
+        """Afresh. The machine is the caller's to destroy. Must not be cancelled."""
+        system = await self._machines.parts.system(build, self.disk_of(build.shape))
         name = machine_name(sandbox_id, FIRST_GENERATION)
-        spec = self._machines.spec(name, self.system(build), size, self._screen)
-        return Booted(sandbox_id, await self._machines.start(spec))
+        spec = self._machines.spec(name, system, size, self._screen, volumes)
+        return Booted(sandbox_id, await self._machines.start(spec), system, not build.service)
 
-    async def keep_warm(self, build: Build, has_room: Callable[[], bool]) -> None:
+    async def _restore(self, build: Build, size: Size) -> Booted | None:
+        if not (saved := build.saved):
+            return None
+        sandbox_id, system = new_id(), System(build, saved.agent, saved.trust, saved.disk_mb)
+        name = machine_name(sandbox_id, FIRST_GENERATION)
+        spec = self._machines.spec(name, system, size, self._screen)
+        try:
+            machine = await self._machines.start(spec, self._machines.parts.services / build.id)
+        except SandlotError as error:
+            log.warning("the service of %s must start afresh: %s", build.template_name, error)
+            return None
+        return Booted(sandbox_id, machine, system, is_up=True)
+
+    async def keep_warm(self, has_room: Callable[[], bool]) -> None:
         """Refills until `close`, and then removes what is left."""
-        ready = self._ready[build.id] = deque()
         try:
             while not self._closing:
                 self._wanted.clear()
-                delay = None
                 # Callers who are waiting for a machine get the CPUs first.
-                if len(ready) < self._settings.pool_size and not self._cold_starts:
-                    delay = _RETRY_DELAY
-                    try:
-                        if has_room():
-                            ready.append(await self._boot(build, self.default_size))
-                            continue
-                    except (SandlotError, OSError) as error:
-                        log.warning("cannot refill the pool: %s", error)
+                if not self._cold_starts and await self._adjust(has_room):
+                    continue
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wanted.wait(), delay)
+                    await asyncio.wait_for(self._wanted.wait(), _RETRY_DELAY)
                 await asyncio.sleep(_REFILL_DELAY)
         finally:
-            del self._ready[build.id]
-            await asyncio.gather(*(booted.machine.destroy() for booted in ready))
+            for task in self._rising.values():
+                task.cancel()
+            await asyncio.gather(*self._rising.values(), return_exceptions=True)
+            await asyncio.gather(*(booted.machine.destroy() for booted in self._ready))
+
+    async def _adjust(self, has_room: Callable[[], bool]) -> bool:
+        """Removes or adds one machine, if there is reason to."""
+        lacking = Counter(build.id for build in self._demand)
+        for build_id, task in self._rising.items():
+            if not (lacking[build_id] or task.cancelling()):
+                task.cancel()
+        for booted in reversed(self._ready):
+            lacking[booted.system.build.id] -= 1
+            if lacking[booted.system.build.id] < 0:
+                self._ready.remove(booted)
+                await self._machines.discard(booted.machine)
+                return True
+        now = time.monotonic()
+        self._not_before = {key: when for key, when in self._not_before.items() if when > now}
+        busy = self._rising.keys() | self._not_before.keys()
+        build = next((x for x in self._demand if lacking[x.id] > 0 and x.id not in busy), None)
+        if build is None or not has_room():
+            return False
+        if build.service:
+            self._rising[build.id] = task = asyncio.create_task(self._add(build))
+            task.add_done_callback(lambda _: self._rising.pop(build.id))
+            task.add_done_callback(lambda _: self._wanted.set())
+        else:
+            await self._add(build)
+        return True
+
+    async def _add(self, build: Build) -> None:
+        size, began = self.size_of(build.shape), time.monotonic()
+
+        async def boot() -> None:
+            made.append(await self._restore(build, size) or await self.boot(new_id(), build, size))
+
+        made: list[Booted] = []
+        try:
+            await uncancelled(boot())
+            if not made[0].is_up:
+                console = Console(made[0].machine, size.memory_mb, made[0].system.disk_mb)
+                await services.bring_up(console, build)
+            if build.service:
+                await made[0].machine.freeze()
+            self._ready.append(replace(made.pop(), is_up=True))
+        except (SandlotError, OSError) as error:
+            log.warning("cannot refill the pool with %s: %s", build.template_name, error)
+            spent = time.monotonic() - began
+            self._not_before[build.id] = time.monotonic() + max(_RETRY_DELAY, 10 * spent)
+        finally:
+            if made:
+                await uncancelled(self._machines.discard(made[0].machine))
 
     def close(self) -> None:
         self._closing = True

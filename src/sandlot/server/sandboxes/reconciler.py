@@ -3,10 +3,9 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 
-from sandlot.server.errors import Unavailable
 from sandlot.server.model import SECOND, now
 from sandlot.server.runtime import Machine, Usage
 from sandlot.server.sandboxes import metrics, states
@@ -19,6 +18,7 @@ from sandlot.server.sandboxes.pausing import Pausing
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.store import Store
 from sandlot.server.store import sandboxes as rows
+from sandlot.server.tasks import every
 
 _ENDED_KEPT = 3600 * SECOND
 
@@ -62,18 +62,17 @@ class Reconciler:
         self._machines.strays += [machine for each in found.values() for machine in each.values()]
         await self._expire()
         await self._remove_strays()
-        self._machines.parts.keep_only(self._fleet.systems())
         if self._fleet.sandboxes:
             log.info("found %d sandboxes from before", len(self._fleet.sandboxes))
 
     async def run(self) -> None:
         await asyncio.gather(
-            _every(0.25, self._expire),
-            _every(0.25, self._guard_disk),
-            _every(0.25, self._hibernate),
-            _every(1, self._fleet.journal.flush),
-            _every(metrics.INTERVAL / SECOND, self._sample),
-            _every(5, self._tidy),
+            every(0.25, self._expire),
+            every(0.25, self._guard_disk),
+            every(0.25, self._hibernate),
+            every(1, self._fleet.journal.flush),
+            every(metrics.INTERVAL / SECOND, self._sample),
+            every(5, self._tidy),
         )
 
     def _running(self) -> list[Sandbox]:
@@ -126,7 +125,6 @@ class Reconciler:
             if sandbox.end_reason:
                 self._fleet.end(sandbox, sandbox.end_reason)
         await self._remove_strays()
-        self._machines.parts.keep_only(self._fleet.systems())
         await self._store.run(rows.delete_ended, now() - _ENDED_KEPT)
         if (ends := self._fleet.ended_count) != self._ends_erased:
             await asyncio.to_thread(self._store.checkpoint)  # its log still holds their variables
@@ -139,14 +137,3 @@ def _measure(sandboxes: Collection[Sandbox]) -> list[tuple[Sandbox, int, Usage]]
         with suppress(OSError):  # it has just died
             measured.append((sandbox, now(), sandbox.machine.usage()))
     return measured
-
-
-async def _every(seconds: float, duty: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        await asyncio.sleep(seconds)
-        try:
-            await duty()
-        except (Unavailable, OSError) as error:
-            log.error("%s failed: %s", duty.__name__, error)
-        except Exception:
-            log.exception("%s failed", duty.__name__)

@@ -21,7 +21,7 @@ async def resize(sandbox: Sandbox, size: Size, store: Store, capacity: Capacity)
     server then only has to add memory, which the guest cannot prevent.
     """
     before = sandbox.record.size
-    capacity.check_size(size)
+    capacity.check_size(size, sandbox.record.system.build.shape)
 
     async def set_row(to: Size) -> None:
         sandbox.record = await store.run(states.set_size, sandbox.record, to)

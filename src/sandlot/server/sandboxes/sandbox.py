@@ -26,14 +26,14 @@ from sandlot.server.errors import (
 from sandlot.server.model import SandboxRecord, State, now
 from sandlot.server.network import IngressPolicy, Network
 from sandlot.server.runtime import Machine
-from sandlot.server.sandboxes.accounts import Accounts
+from sandlot.server.sandboxes.accounts import Accounts, User
+from sandlot.server.sandboxes.console import DEFAULT_PATH
 from sandlot.server.sandboxes.journal import Journal
 from sandlot.server.sandboxes.machines import greet
 from sandlot.server.sandboxes.metrics import History
 from sandlot.server.sandboxes.setback import Setback
 from sandlot.server.templates import trust
 
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _ANSWER_SECONDS = 2
 _DYING_SECONDS = 10  # from a dying agent's sockets closing to its disk being unmounted
 
@@ -211,6 +211,9 @@ class Sandbox:
         """As they were last seen, with the stamp by which the agent can check them; 0 if never."""
         return self._accounts, self._accounts_stamp
 
+    def user(self, accounts: Accounts, name: str | None) -> User:
+        return accounts.user(name) if name else accounts.identity(self.record.system.build.user)
+
     def variables(self) -> dict[str, str]:
         record = self.record
         own = {
@@ -219,7 +222,7 @@ class Sandbox:
             "E2B_TEMPLATE_ID": record.template.id,
         }
         built = record.system.build.env
-        return {"PATH": _DEFAULT_PATH, **trust.VARIABLES, **built, **own, **record.env}
+        return {"PATH": DEFAULT_PATH, **trust.VARIABLES, **built, **own, **record.env}
 
     async def measured(self) -> History:
         """Its metrics, with at least one sample if it is running."""

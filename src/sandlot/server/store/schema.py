@@ -27,7 +27,12 @@ templates = sa.Table(
     sa.Column("id", sa.String, primary_key=True),
     sa.Column("name", sa.String, nullable=False),
     sa.Column("created_at", sa.BigInteger, nullable=False),
-    sa.Index("templates_by_name", "name", unique=True),
+    sa.Column("team_id", sa.String),
+    sa.Column("public", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("spawn_count", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("last_spawned_at", sa.BigInteger),
+    sa.Column("live_name", sa.String),  # with its team's; null once it is deleted
+    sa.Index("templates_by_name", "live_name", unique=True),
 )
 
 builds = sa.Table(
@@ -40,6 +45,46 @@ builds = sa.Table(
     sa.Column("default_user", sa.String, nullable=False),
     sa.Column("workdir", sa.String),
     sa.Column("created_at", sa.BigInteger, nullable=False),
+    sa.Column("updated_at", sa.BigInteger),
+    sa.Column("status", sa.String, nullable=False, server_default="ready"),
+    sa.Column("shape", sa.JSON),
+    sa.Column("authorities", sa.String),
+    sa.Column("service", sa.JSON),
+    sa.Column("saved", sa.JSON),
+    sa.Column("tags", sa.JSON),
+    sa.Column("failure", sa.JSON),
+    sa.Column("idempotency_key", sa.String),
+)
+
+tags = sa.Table(
+    "tags",
+    metadata,
+    sa.Column("template_id", sa.ForeignKey("templates.id"), primary_key=True),
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("build_id", sa.ForeignKey("builds.id"), nullable=False),
+    sa.Column("created_at", sa.BigInteger, nullable=False),
+)
+
+build_logs = sa.Table(
+    "build_logs",
+    metadata,
+    sa.Column("build_id", sa.ForeignKey("builds.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("time", sa.BigInteger, nullable=False),
+    sa.Column("level", sa.String, nullable=False),
+    sa.Column("kind", sa.String, nullable=False),
+    sa.Column("step", sa.String, nullable=False),
+    sa.Column("message", sa.String, nullable=False),
+)
+
+build_cache = sa.Table(
+    "build_cache",
+    metadata,
+    sa.Column("key", sa.String, primary_key=True),
+    sa.Column("team_id", sa.String),
+    sa.Column("blob", sa.String),
+    sa.Column("value", sa.JSON),
+    sa.Column("used_at", sa.BigInteger, nullable=False),
 )
 
 sandboxes = sa.Table(

@@ -28,7 +28,7 @@ def delete(connection: sa.Connection, snapshot_id: str) -> None:
 
 
 def load(connection: sa.Connection) -> list[Snapshot]:
-    builds_by_id = builds.load(connection)
+    builds_by_id = builds.load(connection, set(connection.scalars(sa.select(snapshots.c.build_id))))
     return [
         Snapshot(
             system=System(builds_by_id[row.build_id], row.agent, row.trust, row.disk_mb),

@@ -24,7 +24,9 @@ class Tokens:
         self.mark = self.derive("mark", "")[:16]  # tells this server from any other, and is public
 
     def derive(
-        self, purpose: Literal["access", "traffic", "request", "mark", "volume"], subject: str
+        self,
+        purpose: Literal["access", "traffic", "request", "mark", "volume", "upload"],
+        subject: str,
     ) -> str:
         digest = hmac.digest(self._key, f"{purpose}:{subject}".encode(), "sha256").hex()
         return f"{subject}_{digest}" if purpose in ("access", "volume") else digest

@@ -4,7 +4,6 @@ A snapshot's folder is durable before its row is, and outlasts it. So a folder w
 """
 
 import asyncio
-import re
 import shutil
 import tempfile
 from collections import Counter
@@ -14,28 +13,28 @@ from dataclasses import replace
 from pathlib import Path
 
 from sandlot.server.errors import AlreadyExists, InvalidArgument, LimitReached, NotFound
-from sandlot.server.folder import DataFolder, publish
+from sandlot.server.folder import DataFolder, bytes_in, publish
 from sandlot.server.model import Snapshot, System
 from sandlot.server.store import Store
 from sandlot.server.store import snapshots as rows
-from sandlot.server.templates import Templates
+from sandlot.server.templates import names
+from sandlot.server.templates.catalogue import Templates
 
 MAX_SNAPSHOTS = 10_000
-
-_REFERENCE = re.compile(r"(?:([a-z0-9_-]{1,128})/)?([a-z0-9_-]{1,128})(?::([a-z0-9_.-]{1,128}))?")
 
 
 def _full_name(team_id: str, reference: str) -> str | None:
     """As `name:tag`. None if it is no name of this team's."""
-    match = _REFERENCE.fullmatch(reference.lower())
-    return f"{match[2]}:{match[3] or 'default'}" if match and match[1] in (None, team_id) else None
+    if (name := names.parse(reference)) and name.team_id in (None, team_id):
+        return f"{name.name}:{name.tag or names.DEFAULT_TAG}"
+    return None
 
 
 class Snapshots:
     def __init__(self, folder: DataFolder, store: Store, templates: Templates) -> None:
         self._folder = folder
         self._store = store
-        self.is_template = templates.has
+        self._templates = templates
         self._all: dict[str, Snapshot] = {}  # by id, oldest first
         self._named: dict[tuple[str, str], Snapshot] = {}
         self._readers: Counter[str] = Counter()
@@ -48,8 +47,8 @@ class Snapshots:
                 shutil.rmtree(path)
 
     def _names(self, snapshot: Snapshot) -> list[tuple[str, str]]:
-        names = f"{snapshot.id}:default", snapshot.name
-        return [(snapshot.team_id, name) for name in names if name]
+        both = f"{snapshot.id}:default", snapshot.name
+        return [(snapshot.team_id, name) for name in both if name]
 
     def _add(self, snapshot: Snapshot) -> None:
         self._all[snapshot.id] = snapshot
@@ -61,6 +60,10 @@ class Snapshots:
 
     def find(self, team_id: str, reference: str) -> Snapshot | None:
         return self._named.get((team_id, _full_name(team_id, reference) or ""))
+
+    def has_name(self, team_id: str, name: str) -> bool:
+        """With any tag."""
+        return any(team == team_id and _bare(each) == name for team, each in self._named)
 
     def get(self, team_id: str, reference: str) -> Snapshot:
         if snapshot := self.find(team_id, reference):
@@ -89,11 +92,8 @@ class Snapshots:
         """Returns the name as it is kept."""
         full = _full_name(team_id, name) if name else None
         if name and not full:
-            raise InvalidArgument(
-                f"a snapshot's name is [{team_id}/]name[:tag], each part at most 128 letters, "
-                "digits, _ and -; a tag may also have dots"
-            )
-        if full and (self.is_template(_bare(full)) or _bare(full) in self._all):
+            raise InvalidArgument(f"a snapshot's name is [{team_id}/]name[:tag], {names.RULE}")
+        if full and (self._templates.is_taken(team_id, _bare(full)) or _bare(full) in self._all):
             raise AlreadyExists(f"{_bare(full)} is a template's name, or a snapshot's id")
         count = sum(each.team_id == team_id for each in self._all.values())
         if count >= MAX_SNAPSHOTS and (team_id, full) not in self._named:
@@ -116,7 +116,7 @@ class Snapshots:
         folder = self._folder.snapshots / snapshot.id
         try:
             await asyncio.to_thread(publish, draft, folder)
-            snapshot = replace(snapshot, bytes=await asyncio.to_thread(_bytes_in, folder))
+            snapshot = replace(snapshot, bytes=await asyncio.to_thread(bytes_in, folder))
             async with self._changing:
                 older = self._named.get((snapshot.team_id, snapshot.name or ""))
                 await self._store.run_durably(rows.put, snapshot, older.id if older else None)
@@ -163,10 +163,6 @@ class Snapshots:
 
 def _bare(name: str) -> str:
     return name.partition(":")[0]
-
-
-def _bytes_in(folder: Path) -> int:
-    return sum(path.stat().st_blocks * 512 for path in folder.rglob("*"))
 
 
 async def _remove(folder: Path) -> None:

@@ -3,40 +3,79 @@
 It is part of the sandbox's files like any other layer, so a guest can change them.
 """
 
-import os
-import shutil
+import asyncio
+import re
+import uuid
+from collections.abc import Collection
 
-from sandlot.server import programs
 from sandlot.server.blobs import Blobs
 from sandlot.server.folder import DataFolder
+from sandlot.server.layers.editor import editing
+from sandlot.server.layers.reader import Stack
 from sandlot.server.network import NAMESERVER
+from sandlot.server.tasks import uncancelled
 
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 # For programs that carry a list of their own.
 VARIABLES = dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"), BUNDLE)
 
+_RESOLVER = "/etc/resolv.conf"
 _OURS = "/etc/sandlot/authorities.pem"
 _HOOK = "/etc/ca-certificates/update.d/sandlot"
-_UUID = "5a4d1070-0000-4000-8000-000000000001"
+_MOUNT_POINTS = ("/dev", "/proc", "/sys")  # or runc would make them on the sandbox's disk
+NEVER_BUILT = (_RESOLVER, _OURS, _HOOK, *_MOUNT_POINTS)  # no step's changes to these are kept
+
+_BUNDLES = (BUNDLE, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
+_MAX_BUNDLE = 1 << 20
+_CERTIFICATE = re.compile(
+    rb"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----"
+)
 
 
-def build(folder: DataFolder, blobs: Blobs, authorities: bytes) -> str:
-    """The same authorities give the same digest."""
-    files = {
-        "/etc/resolv.conf": f"nameserver {NAMESERVER}\n".encode(),
-        BUNDLE: authorities,
-        _OURS: authorities,
-        _HOOK: f"#!/bin/sh\n# The bundle has just been remade.\ncat {_OURS} >>{BUNDLE}\n".encode(),
-    }
-    root, image = folder.scratch / "trust", folder.scratch / "trust.erofs"
-    try:
-        for name, content in files.items():
-            (path := root / name[1:]).parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-        (root / _HOOK[1:]).chmod(0o755)
-        for path in (root, *root.rglob("*")):
-            os.utime(path, (0, 0))
-        programs.run("mkfs.erofs", "--quiet", "-T0", f"-U{_UUID}", "--all-root", image, root)
-    finally:
-        shutil.rmtree(root, ignore_errors=True)
-    return blobs.add(image)
+def _certificates(bundle: bytes) -> dict[bytes, bytes]:
+    return {b"".join(match[1].split()): match[0] for match in _CERTIFICATE.finditer(bundle)}
+
+
+class Trust:
+    def __init__(self, folder: DataFolder, blobs: Blobs, authorities: bytes) -> None:
+        self.blobs = blobs
+        self._folder = folder
+        self._authorities = authorities
+        self._known = _certificates(authorities).keys()
+        self._making = asyncio.Lock()
+        self.plain = self._make("")
+        self._layers = {"": self.plain}  # by what a template trusts besides
+
+    def others_in(self, template: Stack) -> str:
+        """The authorities that its files name and the host does not. It blocks."""
+        bundle = next(filter(None, (template.read(each, _MAX_BUNDLE) for each in _BUNDLES)), b"")
+        found = _certificates(bundle).items()
+        return "".join(f"{text.decode()}\n" for body, text in found if body not in self._known)
+
+    async def layer(self, others: str) -> str:
+        if others not in self._layers:
+            async with self._making:
+                if others not in self._layers:
+                    self._layers[others] = await uncancelled(asyncio.to_thread(self._make, others))
+        return self._layers[others]
+
+    def keep_only(self, digests: Collection[str]) -> None:
+        if not self._making.locked():
+            self.blobs.keep_only({*self._layers.values(), *digests})
+
+    def _make(self, others: str) -> str:
+        """The same authorities give the same digest."""
+        image = self._folder.scratch / f"trust-{uuid.uuid4()}"
+        hook = f"#!/bin/sh\n# The bundle has just been remade.\ncat {_OURS} >>{BUNDLE}\n"
+        try:
+            with editing((), image) as editor:
+                editor.now = 0
+                editor.write(_RESOLVER, f"nameserver {NAMESERVER}\n".encode())
+                editor.write(BUNDLE, self._authorities + others.encode())
+                editor.write(_OURS, self._authorities)
+                editor.write(_HOOK, hook.encode(), 0o755)
+                for path in _MOUNT_POINTS:
+                    editor.make_folders(editor.resolve(path))
+            return self.blobs.add(image)
+        finally:
+            image.unlink(missing_ok=True)

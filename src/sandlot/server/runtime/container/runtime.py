@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,8 +13,9 @@ from sandlot._local import SetupError
 from sandlot.server import programs
 from sandlot.server.errors import RestoreFailed, Unavailable, WrongState
 from sandlot.server.folder import DataFolder
+from sandlot.server.layers import workers
 from sandlot.server.model import MIB
-from sandlot.server.runtime import Machine, MachineSpec
+from sandlot.server.runtime import Export, Machine, MachineSpec, loop
 from sandlot.server.runtime.cgroups import UNIFIED, CgroupParent, remove_if_empty
 from sandlot.server.runtime.container import (
     criu,
@@ -30,8 +31,10 @@ from sandlot.server.runtime.container import (
 from sandlot.server.runtime.container.home import DISK, MEMORY, Home
 from sandlot.server.runtime.container.machine import Container, Host
 from sandlot.server.runtime.container.surveyor import Surveyor
+from sandlot.server.runtime.descriptors import closing as closing_fd
 from sandlot.server.runtime.descriptors import read
-from sandlot.server.runtime.disks import Disks, copy_live, copy_sparse
+from sandlot.server.runtime.disks import FIRST_HOST_ID, Disks, copy_live, copy_sparse, mount_again
+from sandlot.server.tasks import uncancelled
 
 # RLIMIT_NPROC holds each guest user to max_processes. The cgroup allows this many more, so that
 # root can still run a command after another user's fork bomb.
@@ -242,6 +245,31 @@ class ContainerRuntime:
             await container.swept()
         container.hibernated = True
         await container.stop()
+
+    async def export(self, machine: Machine, export: Export) -> bool:
+        container = _ours(machine)
+        # A second mount keeps what it wrote in the page cache once the first has gone.
+        with loop.attached(container.home.disk) as device:
+            disk = mount_again(device)
+        try:
+            await uncancelled(container.stop())
+            with closing_fd(os.open("upper", os.O_DIRECTORY, dir_fd=disk)) as upper:
+                changed: bool = await workers.run(
+                    workers.LAYERS,
+                    "pack_a_folder",
+                    inside=upper,
+                    first_id=FIRST_HOST_ID,
+                    omit=export.omit,
+                    stubs=export.stubs,
+                    target=workers.Output(export.target),
+                    max_bytes=export.max_bytes,
+                )
+        finally:
+            await uncancelled(asyncio.to_thread(os.close, disk))  # the unmount writes it all back
+        return changed
+
+    async def release(self, layers: Collection[Path]) -> None:
+        await _run(self._starters, lambda: self._stage.release(layers), "unmount a layer")
 
     async def recover(self) -> list[Machine]:
         await asyncio.to_thread(runc.outwait, self._folder)

@@ -1,6 +1,6 @@
 """The mount namespace in which root filesystems are put together.
 
-The host's own mount table is never touched. Layers are mounted once in the stage, a namespace that
+The host's own mount table is never touched. Layers are mounted in the stage, a namespace that
 only the server holds, and each start works in a short-lived copy of it. So a crash leaks no mount,
 and runc does not slow down as sandboxes accumulate.
 """
@@ -9,7 +9,7 @@ import os
 import shutil
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -24,13 +24,21 @@ BUNDLE = _STAGE / "bundle"
 ROOTFS = BUNDLE / "rootfs"
 RUNC = _STAGE / "runc"
 
+_MOUNTED_LAYERS = 32  # runc reads every mount at every start
+# Without redirect_dir, renaming a template's folder gives EXDEV. Without index and nfs_export, hard
+# links break on copy-up and inotify watches cannot be checkpointed.
+_FOR_SANDBOX = "index=on,nfs_export=on,redirect_dir=on"
+# As in Docker, so that the upper folder is a plain difference. Nothing in it need outlast a crash.
+_FOR_LAYER = "index=off,nfs_export=off,redirect_dir=off,volatile"
+
 
 class Stage:
     """Its methods move the calling thread between namespaces, so use threads of their own."""
 
     def __init__(self) -> None:
         self._preparing = threading.Lock()
-        self._templates: dict[tuple[Path, ...], int] = {}
+        self._mounted: dict[Path, Path] = {}  # layers, the least recently used first
+        self._vacant: list[Path] = []
         with ExitStack() as held:
             self._host = held.enter_context(opened("/proc/self/ns/mnt"))
             self._guest_ids = held.enter_context(closing(_guest_user_namespace()))
@@ -74,20 +82,15 @@ class Stage:
         """As `empty_bundle`, with ROOTFS and each `volume` mounted. Yields the agent."""
         with self._inside(self._stage):
             with self._preparing:
-                lowers = [self._layer(image) for image in spec.layers]
-                staged_agent = self._agent(spec.agent)
-            _own_bundle()
+                lowers, staged_agent = self._lowers(spec.layers), self._agent(spec.agent)
+                _own_bundle()
             own = BUNDLE / "disk"
             own.mkdir()
             with loop.attach_alone(disk) as device:
                 # With `discard`, what the guest deletes is given back to the host.
                 linux.mount(device, own, "ext4", options="noinit_itable,discard,errors=remount-ro")
-            # Without redirect_dir, renaming a template's folder gives EXDEV. Without index and
-            # nfs_export, hard links break on copy-up and inotify watches cannot be checkpointed.
-            options = (
-                f"lowerdir={':'.join(map(str, reversed(lowers)))},upperdir={own}/upper,"
-                f"workdir={own}/work,index=on,nfs_export=on,redirect_dir=on,metacopy=off"
-            )
+            options = f"lowerdir={lowers},upperdir={own}/upper,workdir={own}/work,metacopy=off,"
+            options += _FOR_LAYER if spec.for_layer else _FOR_SANDBOX
             linux.mount("overlay", ROOTFS, "overlay", linux.MS_NODEV, options)
             for number, wanted in enumerate(spec.volumes):
                 volume(number).mkdir()
@@ -98,36 +101,52 @@ class Stage:
             yield staged_agent
 
     def template(self, layers: tuple[Path, ...]) -> int:
-        """The root, read-only, of a sandbox that has changed nothing. It is open until `close`."""
+        """The root, read-only, of a sandbox that has changed nothing. The caller closes it."""
         with self._inside(self._stage), self._preparing:
-            if layers not in self._templates:
-                # This stands for the empty upper folder, from which a root has its mode and owner.
-                blank, view = _STAGE / "blank", _STAGE / "view"
-                blank.mkdir(exist_ok=True)
-                view.mkdir(exist_ok=True)
-                os.chown(blank, FIRST_HOST_ID, FIRST_HOST_ID)
-                lowers = ":".join(map(str, [blank, *map(self._layer, reversed(layers))]))
-                options = f"lowerdir={lowers},redirect_dir=follow,metacopy=off"
-                linux.mount("overlay", view, "overlay", linux.MS_RDONLY | linux.MS_NODEV, options)
-                try:
-                    self._templates[layers] = self._held.enter_context(opened(view, os.O_PATH))
-                finally:
-                    linux.umount2(view, linux.MNT_DETACH)
-            return self._templates[layers]
+            # This stands for the empty upper folder, from which a root has its mode and owner.
+            blank, view = _STAGE / "blank", _STAGE / "view"
+            blank.mkdir(exist_ok=True)
+            view.mkdir(exist_ok=True)
+            os.chown(blank, FIRST_HOST_ID, FIRST_HOST_ID)
+            options = f"lowerdir={blank}:{self._lowers(layers)},redirect_dir=follow,metacopy=off"
+            linux.mount("overlay", view, "overlay", linux.MS_RDONLY | linux.MS_NODEV, options)
+            try:
+                return os.open(view, os.O_PATH)
+            finally:
+                linux.umount2(view, linux.MNT_DETACH)
+
+    def release(self, images: Collection[Path]) -> None:
+        with self._inside(self._stage), self._preparing:
+            for image in self._mounted.keys() & images:
+                self._unmount(image)
+
+    def _unmount(self, image: Path) -> None:
+        """Overlays have mounts of their own. Removing the folder would unmount bundles' too."""
+        target = self._mounted.pop(image)
+        linux.umount2(target, linux.MNT_DETACH)
+        self._vacant.append(target)
+
+    def _lowers(self, images: Sequence[Path]) -> str:
+        """Highest first. The overlay refuses a layer twice, and the lower one would be hidden."""
+        targets = [self._layer(image) for image in dict.fromkeys(reversed(images))]
+        for image in list(self._mounted)[: -max(_MOUNTED_LAYERS, len(targets))]:
+            self._unmount(image)
+        return ":".join(map(str, targets))
 
     def _layer(self, image: Path) -> Path:
-        target = _STAGE / f"layer-{image.name[:16]}"
-        if not target.is_mount():
+        if not (target := self._mounted.pop(image, None)):
+            target = self._vacant[-1] if self._vacant else _STAGE / f"layer-{len(self._mounted)}"
             target.mkdir(exist_ok=True)
-            with loop.attach_shared(image) as device:
-                linux.mount(device, target, "erofs", linux.MS_RDONLY)
-            try:
-                tree = linux.open_tree(target, linux.OPEN_TREE_CLONE)
-            finally:
-                linux.umount2(target, linux.MNT_DETACH)
+            with loop.attach_shared(image) as device, closing(linux.fsopen("erofs")) as context:
+                linux.fsconfig(context, linux.FSCONFIG_SET_STRING, "source", device)
+                linux.fsconfig(context, linux.FSCONFIG_SET_FLAG, "ro")
+                linux.fsconfig(context, linux.FSCONFIG_CMD_CREATE)
+                tree = linux.fsmount(context, linux.MOUNT_ATTR_RDONLY)
             with closing(tree):
                 linux.mount_setattr(tree, linux.MOUNT_ATTR_IDMAP, self._guest_ids)
                 linux.move_mount(tree, target)
+            del self._vacant[-1:]
+        self._mounted[image] = target
         return target
 
     def _agent(self, binary: Path) -> Path:

@@ -16,6 +16,7 @@ from sandlot.server.runtime.container.tree import Folder
 from sandlot.server.runtime.descriptors import closing
 
 _THREADS = 4
+_REMEMBERED = 16  # templates
 
 
 class Surveyor:
@@ -23,26 +24,28 @@ class Surveyor:
         # Its own, since the stage moves them between namespaces, and a survey can take seconds.
         self.threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="survey")
         self._stage = stage
-        self._hard_links: dict[int, dict[str, set[str]]] = {}
+        self._hard_links: dict[tuple[Path, ...], dict[str, set[str]]] = {}
         self._scanning = threading.Lock()
 
     def changes(
         self, root: int, disk: Path, layers: tuple[Path, ...], path: str
     ) -> list[FileChange]:
         """Call it on one of `threads`."""
-        template = self._stage.template(layers)
         with (
+            closing(self._stage.template(layers)) as template,
             _mounted_again(disk) as own,
             closing(os.open("upper", os.O_PATH, dir_fd=own)) as upper,
         ):
-            linked = self._linked(template) if _has_copied_a_hard_link(own) else {}
+            linked = self._linked(layers, template) if _has_copied_a_hard_link(own) else {}
             return _bounded(diff.changes(root, template, upper, linked, path), path)
 
-    def _linked(self, template: int) -> dict[str, set[str]]:
+    def _linked(self, layers: tuple[Path, ...], template: int) -> dict[str, set[str]]:
         with self._scanning:
-            if template not in self._hard_links:
-                self._hard_links[template] = diff.hard_links(template)
-            return self._hard_links[template]
+            if layers not in self._hard_links:
+                if len(self._hard_links) >= _REMEMBERED:
+                    self._hard_links.clear()
+                self._hard_links[layers] = diff.hard_links(template)
+            return self._hard_links[layers]
 
 
 @contextmanager

@@ -1,0 +1,34 @@
+"""All that the routes call on."""
+
+from dataclasses import dataclass
+
+from sandlot.server.builds.housekeeping import Housekeeping
+from sandlot.server.builds.queue import Builds
+from sandlot.server.folder import DataFolder
+from sandlot.server.proxy.ports import Ports
+from sandlot.server.proxy.site import Site
+from sandlot.server.sandboxes.branching import Branching
+from sandlot.server.sandboxes.controls import Controls
+from sandlot.server.sandboxes.fleet import Fleet
+from sandlot.server.secrets import Secrets
+from sandlot.server.teams.keys import Keys
+from sandlot.server.teams.tokens import Tokens
+from sandlot.server.templates.catalogue import Templates
+from sandlot.server.volumes import Volumes
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    folder: DataFolder
+    fleet: Fleet
+    controls: Controls
+    branching: Branching
+    templates: Templates
+    builds: Builds
+    housekeeping: Housekeeping
+    secrets: Secrets
+    volumes: Volumes
+    keys: Keys
+    tokens: Tokens
+    site: Site
+    ports: Ports

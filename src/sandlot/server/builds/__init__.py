@@ -1,0 +1,1 @@
+"""Building templates. Four front ends share one pipeline, whose steps run in sandboxes."""

@@ -1,0 +1,1 @@
+"""Dockerfiles, with the meaning that BuildKit gives them."""
