@@ -1,18 +1,12 @@
 """How a sandbox's files differ from its template's."""
 
-import hashlib
-import json
 import os
-import sqlite3
-import stat
-import subprocess
 import time
-from contextlib import closing
 
 import pytest
 from e2b import Sandbox
 
-from sandlot.server import programs
+from tests.templates import building
 
 
 def ask(server, sandbox, **query):
@@ -30,31 +24,15 @@ def run(sandbox, script):
 
 
 @pytest.fixture
-def layered(start_server, tmp_path):
-    """A server whose `base` has two more layers. Every file in them has the same times."""
-    files = {"a/sub/f": "aaa", "b/sub/f": "bbb", "b/sub/same": "s", "a/sub/same": "s", "gone": ""}
-    trees = [files | {"one/link": "old"}, {"a/top": "top", "file": "file"}]
-    server = start_server()
-    server.stop()
-    digests = []
-    for number, tree in enumerate(trees):
-        root, image = tmp_path / f"layer{number}", tmp_path / "image"
-        for name, content in tree.items():
-            (root / "t" / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / "t" / name).write_text(content)
-        if number == 0:
-            (root / "t/two").mkdir()
-            (root / "t/two/link").hardlink_to(root / "t/one/link")
-            (root / "t/pointer").symlink_to("aaa")
-        else:
-            os.mknod(root / "t/gone", stat.S_IFCHR)  # a whiteout
-        subprocess.run([programs.find("mkfs.erofs"), "--quiet", "-T1000", image, root], check=True)
-        digests.append(hashlib.sha256(image.read_bytes()).hexdigest())
-        image.rename(server.data_dir / "layers" / digests[-1])
-    with closing(sqlite3.connect(server.data_dir / "state/sandlot.db")) as database, database:
-        layers = json.loads(database.execute("SELECT layers FROM builds").fetchone()[0])
-        database.execute("UPDATE builds SET layers = ?", [json.dumps(layers + digests)])
-    return server.start()
+def layered(start_server):
+    """A server on which `base` has more layers. Every file in them has the same times."""
+    server, times = start_server(), "find /t -exec touch -hd @1000 {} +"
+    first = """mkdir -p /t/{a/sub,b/sub,one,two}; cd /t; printf aaa > a/sub/f; printf bbb > b/sub/f
+        printf s | tee {a,b}/sub/same; touch gone; printf old > one/link; ln one/link two
+        ln -s aaa pointer"""
+    second = "cd /t; printf top > a/top; printf file > file; rm gone; touch -d @1000 . a a/top file"
+    building.build(server, f"{first}; {times}", second, name="base")
+    return server
 
 
 CASES = {

@@ -92,7 +92,7 @@ def test_a_bad_list_query_names_its_parameter(server, query):
         ("PUT", "/sandboxes", 405),
         ("GET", "/sandboxes/%00%ff%2F", 404),
         ("GET", "/sandboxes/nothing/logs", 404),
-        ("GET", "/templates", 400),
+        ("GET", "/v2/templates/nothing", 404),
         ("POST", "/v3/templates", 400),
         ("DELETE", "/templates/tags", 400),
     ],

@@ -175,7 +175,7 @@ def test_names_tags_and_pages(server, create, sandbox, snapshot):
     assert create(template=name).files.read("which") == "new"
     assert create(template=named[0]).files.read("which") == "tagged"
     assert post(server, sandbox, "snapshots", name="base").status_code == 409
-    assert server.api.delete("/templates/base").status_code == 400
+    assert server.api.delete("/templates/base").status_code == 403
 
 
 @pytest.mark.parametrize("state", ["running", "frozen", "hibernated"])

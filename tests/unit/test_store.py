@@ -3,7 +3,10 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from sandlot._local import SetupError
@@ -20,7 +23,8 @@ from sandlot.server.model import (
     System,
 )
 from sandlot.server.sandboxes import states
-from sandlot.server.store import Store, builds, keys, logs, sandboxes, schema
+from sandlot.server.store import Store, keys, logs, sandboxes, schema
+from sandlot.server.templates.catalogue import Templates
 
 BUILD = Build("build", "template", "name", ("layer",), {"A": "b"}, "user", None)
 RECORD = SandboxRecord(
@@ -49,7 +53,7 @@ RECORD = SandboxRecord(
 def store(tmp_path):
     with closing(Store(tmp_path / "db")) as store:
         store.run_now(keys.put, "team", "key", "digest")
-        store.run_now(builds.add_template, BUILD)
+        Templates(store).add_at_start(BUILD)
         store.run_now(states.begin, RECORD)
         yield store
 
@@ -89,6 +93,18 @@ def test_a_log_keeps_its_newest_entries(store):
     for batch in (entries[:900], entries[900:]):
         store.run_now(logs.append, {RECORD.id: batch, "gone": batch})
     assert store.run_now(logs.read, RECORD.id) == entries[10:]
+
+
+def test_a_template_from_before_there_were_tags_still_resolves(tmp_path):
+    with sa.create_engine(f"sqlite:///{tmp_path}/db").begin() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "sandlot.server.store:migrations")
+        command.upgrade(config, "0004")
+        connection.exec_driver_sql("INSERT INTO templates VALUES ('template', 'name', 1)")
+        row = ("build", "template", '["layer"]', '{"A": "b"}', "user", None, 1)
+        connection.exec_driver_sql("INSERT INTO builds VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+    with closing(Store(tmp_path / "db")) as store:
+        assert Templates(store).resolve("team", "name") == BUILD
 
 
 def test_a_database_from_a_newer_release_is_refused_untouched(tmp_path):

@@ -150,6 +150,7 @@ def serve(settings: Settings) -> None:
             await builds.settle()
             if not templates.has_base:
                 await _pull_base(builds, settings.base_image or ready_made.DEBIAN_IMAGE)
+            await builds.own.offer()
             pool.expect(templates.resolve(None, BASE), settings.pool_size)
             duties = [asyncio.create_task(each.run()) for each in (reconciler, housekeeping)]
             warming = asyncio.create_task(pool.keep_warm(lambda: not capacity.shortage()))
@@ -243,7 +244,7 @@ def _bootstrap_base(settings: Settings, folder: DataFolder, layers: Blobs) -> Bu
 async def _pull_base(builds: Builds, image: str) -> None:
     log.info("building the base template from the image %s", image)
     try:
-        await builds.build_own(BASE, await ready_made.base_from(image), None)
+        await builds.own.build(BASE, await ready_made.base_from(image), None)
     except SandlotError as error:
         raise SetupError(
             str(error), "It needs a Debian mirror, or a Debian image that base_image can name."

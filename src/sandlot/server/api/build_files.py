@@ -105,7 +105,7 @@ class BuildFiles:
 
     async def _export(self, team_id: str, reference: str) -> BinaryIO:
         """The file has no name, so it goes when it is closed."""
-        await self._builds.prepare(team_id, reference)
+        await self._builds.own.prepare(team_id, reference)
         tools, build = self._builds.tools, self._templates.resolve(team_id, reference)
         draft = self._scratch / f"export-{uuid.uuid4()}"
         try:

@@ -70,7 +70,7 @@ def add_routes(
             lifecycle=body.lifecycle(),
             mounts=body.mounts(),
         )
-        await builds.prepare(team_of(request), body.templateID)
+        await builds.own.prepare(team_of(request), body.templateID)
         return opened(request, await fleet.create(team_of(request), wanted, idempotency_key))
 
     async def open_again(sandbox: Sandbox, body: models.Connect, only_if_paused: bool) -> bool:

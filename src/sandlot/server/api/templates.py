@@ -8,7 +8,6 @@ from sandlot.server.api import paging
 from sandlot.server.api import template_models as models
 from sandlot.server.api.lifecycle import team_of
 from sandlot.server.api.models import to_datetime
-from sandlot.server.builds import ready_made
 from sandlot.server.builds.housekeeping import Housekeeping
 from sandlot.server.errors import InvalidArgument, NotFound
 from sandlot.server.sandboxes.pool import Pool
@@ -47,12 +46,10 @@ def add_routes(
     @app.get("/templates/aliases/{name:path}")
     async def exists(request: Request, name: str) -> models.Named:
         """Only once a sandbox can be made from it."""
-        template = templates.find(team_of(request), name)
-        if name in ready_made.ON_FIRST_USE and not (template and template.team_id):
-            return models.Named(templateID=name, public=True, names=[name], aliases=[name])
-        if ":" in name or not (template and template.tags):
+        template = templates.get(team_of(request), name)
+        if template.team_id and (":" in name or not template.tags):
             templates.resolve(team_of(request), name)
-        return models.Named.of(templates.get(team_of(request), name))
+        return models.Named.of(template)
 
     @app.post("/templates/tags", status_code=201)
     async def assign_tags(request: Request, body: models.AssignTags) -> models.Assigned:

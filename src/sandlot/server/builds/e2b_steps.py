@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from sandlot.server.builds import actions, expansion, sources, users
@@ -24,7 +25,9 @@ _ARGUMENTS = {
     "USER": range(1, 2),
 }
 _ACCOUNT = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,31}")
-_NO_ESCAPE = "\0"
+# Only $NAME and ${...} are variables. No text holds a NUL, so that can be the lexer's escape.
+_ESCAPE = "\0"
+_PLAIN_DOLLARS = re.compile(r"\\(\$)|(\$\$+|\$(?![A-Za-z_{]))")
 
 
 def check(number: int, step: Step) -> None:
@@ -53,6 +56,11 @@ async def shell(job: Job, stage: Stage, command: str) -> tuple[str, ...]:
     return BASH if has_bash else SH, "-l", "-c", command
 
 
+async def _expand(value: str, scope: Mapping[str, str]) -> str:
+    word = _PLAIN_DOLLARS.sub(lambda match: f"{_ESCAPE}$" * len(match[1] or match[2]), value)
+    return await expansion.expand(word, scope, _ESCAPE, raw=True)
+
+
 async def apply(job: Job, stage: Stage, step: Step) -> Stage:
     first, second, third, fourth, *_ = *step.args, "", "", ""
     if step.type == "USER":
@@ -69,7 +77,7 @@ async def apply(job: Job, stage: Stage, step: Step) -> Stage:
     user = await users.identity(job, stage, stage.user)
     if step.type == "ENV":
         scope = {"PATH": DEFAULT_PATH, "HOME": user.home, "USER": user.name, **stage.env}
-        values = [await expansion.expand(x, scope, _NO_ESCAPE, raw=True) for x in step.args[1::2]]
+        values = [await _expand(each, scope) for each in step.args[1::2]]
         return stage.with_env(dict(zip(step.args[::2], values, strict=True)))
     here = stage.workdir or user.home
     if step.type == "WORKDIR":

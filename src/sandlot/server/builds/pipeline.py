@@ -34,7 +34,7 @@ async def _base(job: Job, recipe: Recipe) -> Stage:
         case FromDockerfile() as dockerfile:
             return await Stages(job, dockerfile, recipe.credentials).build()
         case FromTemplate(reference):
-            with job.step("base", f"FROM template {reference}"):
+            with job.step("base", f"FROM template {reference.removeprefix('e2bdev/')}"):
                 return Stage.of(await job.template(reference))
         case FromArchive(files_hash, image, as_is):
             with job.step("base", f"FROM archive {image or ''}"):

@@ -10,23 +10,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sandlot.server.builds import log as logs
-from sandlot.server.builds import pipeline, ready_made
+from sandlot.server.builds import pipeline
 from sandlot.server.builds.job import Job, Tools
 from sandlot.server.builds.log import BuildLog
+from sandlot.server.builds.own import OwnTemplates
 from sandlot.server.builds.recipe import Recipe
-from sandlot.server.errors import NotFound, SandlotError, Unavailable, WrongState
-from sandlot.server.model import SECOND, Build, BuildLine, BuildRecord, BuildStatus, Shape, now
+from sandlot.server.errors import NotFound, SandlotError, WrongState
+from sandlot.server.model import SECOND, Build, BuildLine, BuildRecord, BuildStatus, now
 from sandlot.server.sandboxes.work import Work
 from sandlot.server.store import Store
 from sandlot.server.store import builds as rows
 from sandlot.server.tasks import uncancelled
-from sandlot.server.templates import names
 from sandlot.server.templates.catalogue import Templates
 
 CANCELLED = "it was cancelled"
 INTERRUPTED = "the server stopped during it"
 _UNSTARTED = 24 * 3600 * SECOND
-_FIRST_USE_SECONDS = 45  # E2B's clients wait 60 for an answer
 
 log = logging.getLogger(__name__)
 
@@ -59,10 +58,13 @@ class Builds:
         self._work = work
         self._runs: dict[str, _Run] = {}
         self._places = asyncio.Semaphore(tools.settings.max_builds)
-        self._first_use = asyncio.Lock()
+        self.own = OwnTemplates(templates, work, self.start, self._task_of)
 
     def running(self) -> Collection[str]:
         return self._runs.keys()
+
+    def _task_of(self, build_id: str) -> asyncio.Task[None] | None:
+        return run.task if (run := self._runs.get(build_id)) else None
 
     def _unfinished(self) -> list[BuildRecord]:
         records = (x for template in self._templates.all() for x in template.builds.values())
@@ -74,7 +76,7 @@ class Builds:
             if record.status is BuildStatus.BUILDING:
                 lines = await self._store.run(rows.last_step, record.id, logs.TAIL_LINES)
                 failure = logs.failure(lines[0] if lines else None, INTERRUPTED, lines[1:])
-            elif record.created_at < now() - _UNSTARTED:
+            elif record.created_at < now() - _UNSTARTED and not self.own.is_waiting(record):
                 failure = logs.failure(None, "it was never started", [])
             else:
                 continue
@@ -141,7 +143,7 @@ class Builds:
         self, run: _Run, team_id: str | None, record: BuildRecord, recipe: Recipe, pins: set[str]
     ) -> Build:
         async def template(reference: str) -> Build:
-            await self.prepare(team_id, reference, None)
+            await self.own.prepare(team_id, reference, None)
             build = self._templates.resolve(team_id, reference)
             pins.update(build.layers)
             return build
@@ -160,42 +162,6 @@ class Builds:
             finally:
                 timer.cancel()
                 await uncancelled(asyncio.to_thread(shutil.rmtree, scratch))
-
-    async def prepare(
-        self, team_id: str | None, reference: str, seconds: float | None = _FIRST_USE_SECONDS
-    ) -> None:
-        """Builds a ready-made template that this names, if it is yet to be built."""
-        name = names.parse(reference)
-        if name and not name.team_id and name.name in ready_made.ON_FIRST_USE:
-            template = self._templates.find(team_id, reference)
-            if not (template and (template.team_id or template.tags)):
-                await self.build_own(name.name, ready_made.ON_FIRST_USE[name.name], seconds)
-
-    async def build_own(self, name: str, recipe: Recipe, seconds: float | None) -> None:
-        """One of the server's, unless it is being built already."""
-
-        async def begin() -> BuildRecord:
-            async with self._first_use:
-                template = self._templates.find(None, name)
-                for record in template.builds.values() if template else ():
-                    if record.id in self._runs or record.status is BuildStatus.READY:
-                        return record
-                log.info("building the %s template; this happens once", name)
-                record = await self._templates.request(
-                    None, name, [names.DEFAULT_TAG], Shape(), None
-                )
-                self.start(None, record, recipe, "")
-                return record
-
-        record = await self._work.see_through(begin())
-        if (run := self._runs.get(record.id)) and (await asyncio.wait([run.task], timeout=seconds))[
-            1
-        ]:
-            raise Unavailable(
-                f"the {name} template is being built, on its first use; try again soon"
-            )
-        if failure := self._templates.get(None, name).builds[record.id].failure:
-            raise WrongState(f"the {name} template could not be built: {failure.message}")
 
     async def wait(self, build_id: str, lines: int, seconds: float) -> None:
         """Until its log has more than so many lines, or it is not running."""

@@ -87,10 +87,8 @@ def parse(text: str) -> tuple[list[Instruction], str]:
 
 def _checked(parsed: DockerfileInstruction) -> Instruction:
     name, flags, mounts = parsed.name, {}, []
-    if name == "ONBUILD":
-        raise Unsupported("ONBUILD is not supported")
     if name not in _FLAGS:
-        raise InvalidArgument(f"{name[:50]!r} is not an instruction")
+        raise Unsupported(f"{name} is not supported")
     for flag in parsed.flags:
         key, _, value = flag.removeprefix("--").partition("=")
         if key not in _FLAGS[name]:
