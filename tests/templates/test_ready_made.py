@@ -12,8 +12,13 @@ def test_python_and_node_are_built_on_first_use(start_server):
         "node": "echo 'const n: number = 42; console.log(n)' > a.ts && tsx a.ts",
     }
 
+    def create(name):
+        return server.api.post("/v2/sandboxes", json={"templateID": name})
+
     def use(name):
-        with Sandbox.create(name, **server.options) as sandbox:
+        while "still being built" in (reply := create(name)).text:
+            pass
+        with Sandbox.connect(reply.raise_for_status().json()["sandboxID"], **server.options) as sandbox:
             return sandbox.commands.run(scripts[name]).stdout
 
     with ThreadPoolExecutor() as threads:

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from sandlot.server.builds.ready_made import ON_FIRST_USE
 from sandlot.server.builds.recipe import Recipe
-from sandlot.server.errors import Unavailable, WrongState
+from sandlot.server.errors import WrongState
 from sandlot.server.model import BuildRecord, BuildStatus, Shape
 from sandlot.server.sandboxes.work import Work
 from sandlot.server.templates.catalogue import Templates
 from sandlot.server.templates.names import DEFAULT_TAG
 
-_FIRST_USE_SECONDS = 45  # E2B's clients wait 60 for an answer
+_FIRST_USE_SECONDS = 55  # E2B's clients wait 60 for an answer, their retries included
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class OwnTemplates:
             log.info("building the %s template; this happens once", name)
             self._start(None, record, recipe, "")
         if (task := self._task_of(record.id)) and (await asyncio.wait([task], timeout=seconds))[1]:
-            raise Unavailable(f"the {name} template is being built on first use; try again soon")
+            raise WrongState(f"the {name} template is still being built; try again in a minute")
         ended = self._templates.get(None, name).builds.get(record.id)
         if ended and ended.failure:
             raise WrongState(f"the {name} template could not be built: {ended.failure.message}")

@@ -181,7 +181,8 @@ class Pool:
                 await made[0].machine.freeze()
             self._ready.append(replace(made.pop(), is_up=True))
         except (SandlotError, OSError) as error:
-            log.warning("cannot refill the pool with %s: %s", build.template_name, error)
+            why = str(error).partition("\n")[0]  # the rest is the guest's output
+            log.warning("cannot refill the pool with %s: %s", build.template_name, why)
             spent = time.monotonic() - began
             self._not_before[build.id] = time.monotonic() + max(_RETRY_DELAY, 10 * spent)
         finally:

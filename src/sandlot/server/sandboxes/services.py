@@ -63,7 +63,7 @@ async def _poll(console: Console, order: Order, say: Say) -> None:
                         say(f"not ready yet: {(last := now)}")
                     said.clear()
                     delay = min(1.5 * delay, 2)
-    raise CommandFailed(f"the ready command did not succeed in {READY_SECONDS} s: {last}")
+    raise CommandFailed(f"the ready command did not succeed in {READY_SECONDS} s:\n{last}")
 
 
 async def _settle(machine: Machine) -> None:
