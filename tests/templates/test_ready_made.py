@@ -18,7 +18,9 @@ def test_python_and_node_are_built_on_first_use(start_server):
     def use(name):
         while "still being built" in (reply := create(name)).text:
             pass
-        with Sandbox.connect(reply.raise_for_status().json()["sandboxID"], **server.options) as sandbox:
+        with Sandbox.connect(
+            reply.raise_for_status().json()["sandboxID"], **server.options
+        ) as sandbox:
             return sandbox.commands.run(scripts[name]).stdout
 
     with ThreadPoolExecutor() as threads:

@@ -1,5 +1,6 @@
 """The data folder: what is where in it, and the lock that gives it to one server."""
 
+import asyncio
 import fcntl
 import os
 import shutil
@@ -120,6 +121,14 @@ def bytes_in(folder: Path) -> int:
             with suppress(FileNotFoundError):
                 total += Path(above, name).lstat().st_blocks * 512
     return total
+
+
+def discard(path: Path) -> None:
+    """Removes a file if it is there. A thread frees its blocks, which can take a while."""
+    with suppress(FileNotFoundError):
+        fd = os.open(path, os.O_PATH)
+        path.unlink()
+        asyncio.get_running_loop().run_in_executor(None, os.close, fd)
 
 
 def fsync(path: Path) -> None:

@@ -18,6 +18,7 @@ from sandlot.server.builds import portable
 from sandlot.server.builds.queue import Builds
 from sandlot.server.builds.uploads import Uploads
 from sandlot.server.errors import DiskFull, InvalidArgument, Unauthenticated
+from sandlot.server.folder import discard
 from sandlot.server.proxy.site import Site
 from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
@@ -60,8 +61,11 @@ class BuildFiles:
     async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         if export := _EXPORT.fullmatch(scope["path"]):
-            with await self._export(self._team(scope), export[1]) as file:
+            file = await self._export(self._team(scope), export[1])
+            try:
                 await _download(file)(scope, receive, send)
+            finally:
+                await asyncio.to_thread(file.close)
             return
         try:
             await self._upload(request, scope["path"].removeprefix(_UPLOADS))
@@ -118,7 +122,7 @@ class BuildFiles:
                         await portable.write(build, [*map(tools.cache.path, build.layers)], draft)
             return draft.open("rb")
         finally:
-            draft.unlink(missing_ok=True)
+            discard(draft)
 
 
 def _download(file: BinaryIO) -> Response:

@@ -21,6 +21,7 @@ FOR_READY_CHECKS = ("curl", "pgrep", "ss")
 FOR_E2B = (*PROGRAMS, *FOR_READY_CHECKS, "git")  # its builder's methods count on these
 
 _INSTALL_SECONDS = 600
+_MAX_PATH_FOLDERS = 32
 # Each leaves the image's own package lists as they were.
 _INSTALLERS = {
     "apt-get": (
@@ -44,7 +45,7 @@ _RENAMED = dict.fromkeys(("dnf", "microdnf", "yum"), _RED_HAT) | {"pacman": {"pg
 
 async def with_programs(job: Job, stage: Stage, wanted: Collection[str]) -> Stage:
     """A failure is only a warning, since the host may have no internet."""
-    folders = {*DEFAULT_PATH.split(":"), *stage.env.get("PATH", "").split(":")}
+    folders = {*DEFAULT_PATH.split(":"), *stage.env.get("PATH", "").split(":")[:_MAX_PATH_FOLDERS]}
 
     def survey(stack: Stack) -> set[str]:
         names = (*wanted, *_INSTALLERS)

@@ -11,6 +11,7 @@ from typing import TypeVar
 from sandlot.server.builds.cache import Cache, key_of
 from sandlot.server.builds.log import BuildLog
 from sandlot.server.errors import InvalidArgument
+from sandlot.server.folder import discard
 from sandlot.server.images.registry import Registries
 from sandlot.server.images.web import Web
 from sandlot.server.layers.editor import viewing
@@ -109,7 +110,7 @@ class Job:
         try:
             yield path
         finally:
-            path.unlink(missing_ok=True)
+            discard(path)
 
     async def keep(self, draft: Path) -> str:
         return await self.tools.cache.add(draft, self.pins)

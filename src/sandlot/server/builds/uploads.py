@@ -9,6 +9,7 @@ from sandlot.server.builds.cache import UPLOAD
 from sandlot.server.builds.job import Tools
 from sandlot.server.builds.sources import upload_key
 from sandlot.server.errors import TooLarge
+from sandlot.server.folder import discard
 from sandlot.server.model import MIB
 from sandlot.server.tasks import uncancelled
 
@@ -50,4 +51,4 @@ class Uploads:
                 blob = await cache.add(draft, pins)
                 await cache.put(upload_key(team_id, files_hash), team_id, blob, UPLOAD)
         finally:
-            draft.unlink(missing_ok=True)
+            discard(draft)

@@ -10,7 +10,7 @@ from sandlot.server.layers import erofs
 from sandlot.server.layers.erofs import BLOCK, DIRENT, INODE, SLOT, Meta, Parts
 from sandlot.server.layers.writer import Read
 
-_MAX_SYMLINKS = 40
+_MAX_SYMLINKS, _MAX_NAMES = 40, 256
 
 
 class Node:
@@ -76,6 +76,14 @@ class Entry:
         self.is_folder = self.node.kind == stat.S_IFDIR
         self.hides = hides
         self._nodes = nodes
+        self._visited: dict[str, Entry] = {}
+
+    def visit(self, name: str) -> "Entry | None":
+        """As `child`. A folder is remembered, with its listings."""
+        found = self._visited.get(name) or self.child(name)
+        if found and found.is_folder:
+            self._visited[name] = found
+        return found
 
     def child(self, name: str) -> "Entry | None":
         """It may be a whiteout."""
@@ -108,19 +116,15 @@ class Entry:
 class Stack:
     def __init__(self, fds: Sequence[int]) -> None:
         """Open layers, lowest first."""
-        self._folders: dict[Parts, Entry] = {}
-        if fds:
-            self._folders[()] = Entry([Node(fd) for fd in reversed(fds)])
+        self._root = Entry([Node(fd) for fd in reversed(fds)]) if fds else None
 
     def find(self, path: Parts) -> Entry | None:
         """Follows no symlink."""
-        found = self._folders.get(())
-        for depth, name in enumerate(path, 1):
+        found = self._root
+        for name in path:
             if found is None or not found.is_folder:
                 return None
-            found = self._folders.get(path[:depth]) or found.child(name)
-            if found and found.is_folder:
-                self._folders[path[:depth]] = found
+            found = found.visit(name)
         return None if found is None or found.node.kind == erofs.WHITEOUT else found
 
     def target(self, path: Parts) -> str | None:
@@ -142,7 +146,9 @@ def resolve(path: str, target_of: Callable[[Parts], str | None]) -> Parts:
     """Where a path really leads, which need not exist. Nothing leads above the root."""
     real: Parts = ()
     pending, followed = path.split("/")[::-1], 0
-    while pending:
+    for _ in range(_MAX_NAMES):
+        if not pending:
+            return real
         if (name := pending.pop()) == "..":
             real = real[:-1]
         elif name not in ("", "."):
@@ -153,4 +159,4 @@ def resolve(path: str, target_of: Callable[[Parts], str | None]) -> Parts:
                 raise InvalidArgument(f"{path[:200]!r} leads through too many symlinks")
             real = () if target.startswith("/") else real
             pending += target.split("/")[::-1]
-    return real
+    raise InvalidArgument(f"{path[:200]!r} leads through more than {_MAX_NAMES} folders")

@@ -111,10 +111,13 @@ class Fleet:
         self._networking = networking
         self._pausing = pausing
         self._by_key: dict[tuple[str, str], asyncio.Future[Sandbox]] = {}
+        self._rising: set[asyncio.Task[None]] = set()
         self._teardowns: dict[str, asyncio.Task[None]] = {}
 
     async def close(self) -> None:
         """Leaves sandboxes as they are."""
+        for task in self._rising:
+            task.cancel()
         await self.work.finish()
         for sandbox in self.sandboxes.values():
             sandbox.unwatch()
@@ -225,7 +228,7 @@ class Fleet:
             undo.push_async_callback(self._machines.discard, machine)
             if not booted.is_up:
                 async with self._networking.lent(machine, policy, team_id):
-                    await services.bring_up(Console(machine, size.memory_mb, system.disk_mb), build)
+                    await self._bring_up(Console(machine, size.memory_mb, system.disk_mb), build)
             uplink = await self._networking.uplink(machine, policy)
             started_at = now()
             record = SandboxRecord(
@@ -258,6 +261,16 @@ class Fleet:
         whence = origin.description if origin else build.template_name
         sandbox.log("info", f"created from {whence}: {size.cpus} CPUs, {size.memory_mb} MiB")
         return sandbox
+
+    async def _bring_up(self, console: Console, build: Build) -> None:
+        """That can take minutes, which a server that is stopping does not wait for."""
+        self._rising.add(task := asyncio.create_task(services.bring_up(console, build)))
+        try:
+            await task
+        except asyncio.CancelledError:
+            raise Unavailable("the server is stopping") from None
+        finally:
+            self._rising.remove(task)
 
     async def _copy(
         self,

@@ -219,14 +219,17 @@ class Templates:
     async def tidy(self, kept: int, in_use: Collection[str]) -> None:
         """Of each template's builds that have no tag, keeps the newest ready and failed ones."""
         async with self._changing:
-            retired = []
-            for template in self._by_id.values():
-                for record in _surplus(template, kept) if len(template.builds) > kept else ():
-                    if record.id not in self._held:
-                        retired.append(template.builds.pop(record.id).id)
+            for template in [each for each in self._by_id.values() if len(each.builds) > kept]:
+                if gone := {x.id for x in _surplus(template, kept)} - self._held.keys():
+                    before = template.builds
+                    template.builds = {key: x for key, x in before.items() if key not in gone}
+                    try:
+                        await self._store.run_durably(rows.retire, gone)
+                    except BaseException:
+                        template.builds = before
+                        raise
             spawned = [self._by_id[each] for each in self._spawned if each in self._by_id]
             self._spawned = set()
-            await self._store.run(rows.retire, retired)
             await self._store.run(rows.put, spawned)
             await self._store.run(rows.purge, in_use)
 
