@@ -1,5 +1,7 @@
 """Memory is saved and restored on cgroup v2 and an older kernel."""
 
+from pathlib import Path
+
 from e2b import Sandbox
 
 from tests import harness
@@ -18,3 +20,5 @@ def test_a_process_comes_through_hibernation_and_a_fork_with_its_limits(seed, tm
             assert ask(each) == [*held, 2]
             assert run(each, "cat /sys/fs/cgroup/memory.max") == str(200 << 20)
             assert run(each, "cat /proc/self/cgroup") == "0::/"
+            group = Path(f"/proc/{server.agent_pid(each.sandbox_id)}/cgroup").read_text()
+            assert group.startswith(f"0::/{server.cgroup_name}/{each.sandbox_id}-")

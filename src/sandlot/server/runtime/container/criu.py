@@ -82,6 +82,7 @@ def restore(
     program: Path,
     home: Home,
     memory: Path,
+    cgroup_v2: str | None,
     with_namespaces: Callable[[int], None],
     with_processes: Callable[[], None],
 ) -> None:
@@ -103,10 +104,11 @@ def restore(
             os.write(answers, b"stop\n" if failures else b"go\n")
         return False
 
+    settings = [f"external mnt[boot_id]:{BUNDLE / BOOT_ID}", f"action-script {_HOOK}"]
+    if cgroup_v2:  # runc names the new group only on v1, and CRIU would go back to the old one
+        settings.append(f'cgroup-root "{cgroup_v2}"')
     try:
-        with _prepared(
-            program, f"external mnt[boot_id]:{BUNDLE / BOOT_ID}", f"action-script {_HOOK}"
-        ) as env:
+        with _prepared(program, *settings) as env:
             _HOOK.write_text(_HOOK_TEXT)
             _HOOK.chmod(0o700)
             os.mkfifo(_QUESTIONS, 0o600)

@@ -164,6 +164,8 @@ class ContainerRuntime:
         cgroup, home = container.cgroup, container.home
 
         def confine() -> None:
+            if memory and container.pid not in cgroup.pids():
+                raise OSError("CRIU put its processes outside its cgroup")
             if not self._parent_limited:  # runc has made the parent by now
                 self._cgroups.keep_room_for_host()
                 self._parent_limited = True
@@ -191,7 +193,8 @@ class ContainerRuntime:
                     Path(view).mkdir(parents=True, exist_ok=True)
                 with _restoring():
                     program = programs.find_criu(self._criu)
-                    criu.restore(program, home, memory, container.enter_restored, confine)
+                    v2 = path if self._cgroups.version == 2 else None
+                    criu.restore(program, home, memory, v2, container.enter_restored, confine)
                 return
             rootfs.tame_accounts(stage.ROOTFS)
             # Each new keyring would count against a quota of 200 that all guests share.
