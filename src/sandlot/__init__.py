@@ -27,6 +27,8 @@ _MODULES = {
     "_async.paginator": "AsyncSandboxPaginator AsyncSecretPaginator AsyncSnapshotPaginator",
     "_async.sandbox": "AsyncSandbox",
     "_async.secret": "AsyncSecret",
+    "_async.template": "AsyncTemplate",
+    "_async.template_paginator": "AsyncTemplateBuildPaginator AsyncTemplatePaginator",
     "_async.volume": "AsyncVolume",
     "_client": "E2B E2BClientParams Sandlot",
     "_shared.config": "ApiParams ConnectionConfig HttpVersion ProxyTypes RetryPolicy",
@@ -55,6 +57,20 @@ _MODULES = {
     "_shared.secrets": "SecretInfo",
     "_shared.signing": "get_signature",
     "_shared.snapshots": "SnapshotInfo",
+    "_shared.template.bases": "TemplateBase",
+    "_shared.template.builder": "CopyItem TemplateBuilder TemplateClass TemplateFinal",
+    "_shared.template.disk": "DiskUsage DiskUse TemplateDiskUse",
+    "_shared.template.info": """
+        BuildInfo BuildStatusReason TemplateBuildInfo TemplateBuildStatus
+        TemplateBuildStatusResponse TemplateBuildWithTags TemplateDetail TemplateInfo TemplateTag
+        TemplateTagInfo
+    """,
+    "_shared.template.logs": """
+        LogEntry LogEntryEnd LogEntryKind LogEntryLevel LogEntryStart default_build_logger
+    """,
+    "_shared.template.ready": """
+        ReadyCmd wait_for_file wait_for_port wait_for_process wait_for_timeout wait_for_url
+    """,
     "_shared.volumes": """
         VolumeAndToken VolumeApiParams VolumeConnectionConfig VolumeEntryStat VolumeFileType
         VolumeInfo
@@ -70,16 +86,18 @@ _MODULES = {
     "_sync.paginator": "SandboxPaginator SecretPaginator SnapshotPaginator",
     "_sync.sandbox": "Sandbox",
     "_sync.secret": "Secret",
+    "_sync.template": "Template",
+    "_sync.template_paginator": "TemplateBuildPaginator TemplatePaginator",
     "_sync.volume": "Volume",
     "exceptions": """
-        AuthenticationException CommandExitException ConfigurationException FileNotFoundException
-        GitAuthException GitUpstreamException
-        GuestUnresponsiveException InvalidArgumentException NotEnoughSpaceException
-        NotFoundException RateLimitException SandboxException SandboxNotFoundException
-        SandboxNotRunningException SandboxUnreachableException SandlotException
-        SecretException SecretNotFoundException
-        ServiceBusyException TemplateException TemplateNotFoundException TimeoutException
-        UnsupportedException VolumeException VolumeNotFoundException VolumePathNotFoundException
+        AuthenticationException BuildException CommandExitException ConfigurationException
+        DockerfileSyntaxError FileNotFoundException FileUploadException GitAuthException
+        GitUpstreamException GuestUnresponsiveException InvalidArgumentException
+        NotEnoughSpaceException NotFoundException RateLimitException SandboxException
+        SandboxNotFoundException SandboxNotRunningException SandboxUnreachableException
+        SandlotException SecretException SecretNotFoundException ServiceBusyException
+        TemplateException TemplateNotFoundException TimeoutException UnsupportedException
+        VolumeException VolumeNotFoundException VolumePathNotFoundException
     """,
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

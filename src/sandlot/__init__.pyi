@@ -15,6 +15,8 @@ from sandlot._async.paginator import (
 )
 from sandlot._async.sandbox import AsyncSandbox
 from sandlot._async.secret import AsyncSecret
+from sandlot._async.template import AsyncTemplate
+from sandlot._async.template_paginator import AsyncTemplateBuildPaginator, AsyncTemplatePaginator
 from sandlot._async.volume import AsyncVolume
 from sandlot._client import E2B, E2BClientParams, Sandlot
 from sandlot._shared.config import ApiParams, ConnectionConfig, HttpVersion, ProxyTypes, RetryPolicy
@@ -82,6 +84,37 @@ from sandlot._shared.sandboxes import (
 from sandlot._shared.secrets import SecretInfo
 from sandlot._shared.signing import get_signature
 from sandlot._shared.snapshots import SnapshotInfo
+from sandlot._shared.template.bases import TemplateBase
+from sandlot._shared.template.builder import CopyItem, TemplateBuilder, TemplateClass, TemplateFinal
+from sandlot._shared.template.disk import DiskUsage, DiskUse, TemplateDiskUse
+from sandlot._shared.template.info import (
+    BuildInfo,
+    BuildStatusReason,
+    TemplateBuildInfo,
+    TemplateBuildStatus,
+    TemplateBuildStatusResponse,
+    TemplateBuildWithTags,
+    TemplateDetail,
+    TemplateInfo,
+    TemplateTag,
+    TemplateTagInfo,
+)
+from sandlot._shared.template.logs import (
+    LogEntry,
+    LogEntryEnd,
+    LogEntryKind,
+    LogEntryLevel,
+    LogEntryStart,
+    default_build_logger,
+)
+from sandlot._shared.template.ready import (
+    ReadyCmd,
+    wait_for_file,
+    wait_for_port,
+    wait_for_process,
+    wait_for_timeout,
+    wait_for_url,
+)
 from sandlot._shared.volumes import (
     VolumeAndToken,
     VolumeApiParams,
@@ -101,12 +134,17 @@ from sandlot._sync.native.watch import WatchHandle
 from sandlot._sync.paginator import SandboxPaginator, SecretPaginator, SnapshotPaginator
 from sandlot._sync.sandbox import Sandbox
 from sandlot._sync.secret import Secret
+from sandlot._sync.template import Template
+from sandlot._sync.template_paginator import TemplateBuildPaginator, TemplatePaginator
 from sandlot._sync.volume import Volume
 from sandlot.exceptions import (
     AuthenticationException,
+    BuildException,
     CommandExitException,
     ConfigurationException,
+    DockerfileSyntaxError,
     FileNotFoundException,
+    FileUploadException,
     GitAuthException,
     GitUpstreamException,
     GuestUnresponsiveException,
@@ -149,10 +187,16 @@ __all__ = [
     "AsyncSecret",
     "AsyncSecretPaginator",
     "AsyncSnapshotPaginator",
+    "AsyncTemplate",
+    "AsyncTemplateBuildPaginator",
+    "AsyncTemplatePaginator",
     "AsyncVolume",
     "AsyncWatchHandle",
     "AsyncWriteData",
     "AuthenticationException",
+    "BuildException",
+    "BuildInfo",
+    "BuildStatusReason",
     "ChangeKind",
     "CommandExitException",
     "CommandHandle",
@@ -160,12 +204,17 @@ __all__ = [
     "Commands",
     "ConfigurationException",
     "ConnectionConfig",
+    "CopyItem",
+    "DiskUsage",
+    "DiskUse",
+    "DockerfileSyntaxError",
     "E2BClientParams",
     "EntryInfo",
     "FileChange",
     "FileNotFoundException",
     "FileStreamReader",
     "FileType",
+    "FileUploadException",
     "Filesystem",
     "FilesystemEvent",
     "FilesystemEventType",
@@ -180,6 +229,11 @@ __all__ = [
     "GuestUnresponsiveException",
     "HttpVersion",
     "InvalidArgumentException",
+    "LogEntry",
+    "LogEntryEnd",
+    "LogEntryKind",
+    "LogEntryLevel",
+    "LogEntryStart",
     "NotEnoughSpaceException",
     "NotFoundException",
     "OutputHandler",
@@ -189,6 +243,7 @@ __all__ = [
     "PtyOutput",
     "PtySize",
     "RateLimitException",
+    "ReadyCmd",
     "RetryPolicy",
     "Sandbox",
     "SandboxEgressEntry",
@@ -239,8 +294,24 @@ __all__ = [
     "SnapshotPaginator",
     "Stderr",
     "Stdout",
+    "Template",
+    "TemplateBase",
+    "TemplateBuildInfo",
+    "TemplateBuildPaginator",
+    "TemplateBuildStatus",
+    "TemplateBuildStatusResponse",
+    "TemplateBuildWithTags",
+    "TemplateBuilder",
+    "TemplateClass",
+    "TemplateDetail",
+    "TemplateDiskUse",
     "TemplateException",
+    "TemplateFinal",
+    "TemplateInfo",
     "TemplateNotFoundException",
+    "TemplatePaginator",
+    "TemplateTag",
+    "TemplateTagInfo",
     "TimeoutException",
     "TransferProgress",
     "TransferResult",
@@ -260,5 +331,11 @@ __all__ = [
     "WriteData",
     "WriteEntry",
     "WriteInfo",
+    "default_build_logger",
     "get_signature",
+    "wait_for_file",
+    "wait_for_port",
+    "wait_for_process",
+    "wait_for_timeout",
+    "wait_for_url",
 ]

@@ -8,9 +8,11 @@ from sandlot._shared.config import ApiParams, merged
 if TYPE_CHECKING:
     from sandlot._async import sandbox as asynchronous
     from sandlot._async import secret as asynchronous_secret
+    from sandlot._async import template as asynchronous_template
     from sandlot._async import volume as asynchronous_volume
     from sandlot._sync import sandbox as synchronous
     from sandlot._sync import secret as synchronous_secret
+    from sandlot._sync import template as synchronous_template
     from sandlot._sync import volume as synchronous_volume
 
 T = TypeVar("T")
@@ -61,6 +63,20 @@ class Sandlot:
         from sandlot._async.secret import AsyncSecret
 
         return self._bind(AsyncSecret)
+
+    @cached_property
+    def Template(self) -> "type[synchronous_template.Template]":
+        """`sandlot.Template`, for this server."""
+        from sandlot._sync.template import Template
+
+        return self._bind(Template)
+
+    @cached_property
+    def AsyncTemplate(self) -> "type[asynchronous_template.AsyncTemplate]":
+        """`sandlot.AsyncTemplate`, for this server."""
+        from sandlot._async.template import AsyncTemplate
+
+        return self._bind(AsyncTemplate)
 
     @cached_property
     def Volume(self) -> "type[synchronous_volume.Volume]":

@@ -73,7 +73,9 @@ def read_config(path: Path | None) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise SetupError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
-        raise SetupError(f"{path} is not valid TOML: {error}") from error
+        is_pasted = "\N{NO-BREAK SPACE}".encode() in content
+        hint = "It has no-break spaces. Type plain ones in their place." if is_pasted else ""
+        raise SetupError(f"{path} is not valid TOML: {error}", hint) from error
     settings = {}
     for key, value in values.items():
         if (name := key.replace("-", "_")) in settings:

@@ -1,5 +1,6 @@
 """What the SDK raises: E2B's hierarchy, under one root."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sandlot._shared.results import CommandResult, OutputT
@@ -134,7 +135,37 @@ class TemplateException(SandboxException):
 
 class TemplateNotFoundException(TemplateException):
     code = "template_not_found"
-    hint = "Check the template's name. The default is `base`."
+    hint = "`sandlot template list` shows those that exist. The default is `base`."
+
+
+class BuildException(SandlotException):
+    """A template's build was refused or failed. The template's earlier version stays in use.
+
+    Attributes:
+        step: If it began: `base`, a step's number, or `finalize`.
+        output: The last lines of that step's output.
+    """
+
+    code = "build"
+    step: str | None = None
+    output: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return "\n".join([self.message, *(f"  | {line}" for line in self.output), self.hint])
+
+
+class FileUploadException(BuildException):
+    """The files for a build could not be found, read or sent."""
+
+    code = "file_upload"
+
+
+class DockerfileSyntaxError(BuildException, ValueError):
+    """A Dockerfile is wrong, or uses what is not supported. `line` says where, if it is known."""
+
+    code = "invalid_dockerfile"
+    hint = "Correct the Dockerfile. docs/templates.md lists what is supported."
+    line: int | None = None
 
 
 class GuestUnresponsiveException(SandboxException):

@@ -12,16 +12,13 @@ import pytest
 from e2b.sandbox.filesystem import filesystem
 from e2b.sandbox_async import main as async_main
 from e2b.sandbox_sync import main as sync_main
+from e2b.template import main as template_main
 
 import sandlot
 
 # For features that docs/compatibility.md lists as refused, and E2B's generated REST client.
-ABSENT = re.compile(
-    "Templ|Build|Iam|Mcp|LogEntry|ReadyCmd"
-    "|wait_for_|build_logger|CopyItem|Dockerfile|FileUpload"
-    "|^ApiClient$|^client$"
-)
-ABSENT_MEMBERS = re.compile("iam_token|mcp|^from_dict$")
+ABSENT = re.compile("Iam|Mcp|^ApiClient$|^client$")
+ABSENT_MEMBERS = re.compile("iam_token|mcp_(?!server)|^from_dict$")
 NAMES = sorted({name for name in e2b.__all__ if not ABSENT.search(name)})
 CLASSES = {name: getattr(e2b, name) for name in NAMES if isinstance(getattr(e2b, name), type)}
 for _name in ("Commands", "Filesystem", "Pty", "Git"):
@@ -29,6 +26,7 @@ for _name in ("Commands", "Filesystem", "Pty", "Git"):
 CLASSES |= {
     name: getattr(filesystem, name) for name in ("FileStreamReader", "AsyncFileStreamReader")
 }
+CLASSES |= {name: getattr(template_main, name) for name in ("TemplateBuilder", "TemplateFinal")}
 CLASSES = {name: kind for name, kind in CLASSES.items() if kind.__module__ != "builtins"}
 del CLASSES["SandboxNetworkTransformContext"]  # its one field is `iam`
 CONFIGS = {"ConnectionConfig", "VolumeConnectionConfig"}
@@ -58,7 +56,9 @@ def assert_accepts_the_same(ours, theirs):
 def test_every_name_is_exported():
     assert [name for name in NAMES if name not in sandlot.__all__] == []
     assert sandlot.ALL_TRAFFIC == e2b.ALL_TRAFFIC
-    assert_accepts_the_same(sandlot.get_signature, e2b.get_signature)
+    for name in (name for name in NAMES if inspect.isfunction(getattr(e2b, name))):
+        assert_accepts_the_same(getattr(sandlot, name), getattr(e2b, name))
+    assert_accepts_the_same(sandlot.Template.__init__, e2b.Template.__init__)
     assert sandlot.get_signature("p", "read", None, "t") == e2b.get_signature(
         "p", "read", None, "t"
     )
@@ -119,4 +119,5 @@ def test_every_public_call_of_both_halves_has_a_docstring(name):
 def test_the_front_door_imports_nothing_heavy():
     program = "import sys; from sandlot import Sandbox; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert {"asyncio", "protobuf", "ssl", "rich", "sandlot.server"} & set(loaded) == set()
+    heavy = {"asyncio", "protobuf", "ssl", "rich", "sandlot.server", "sandlot._shared.template"}
+    assert heavy & set(loaded) == set()

@@ -77,7 +77,7 @@ class FileChange:
 
 @dataclass
 class TransferProgress:
-    """How much of a folder has been moved. A download's total is not known ahead."""
+    """How much of a folder or an export has been moved. A download's total is not known ahead."""
 
     bytes: int
     total_bytes: int | None

@@ -5,11 +5,30 @@ import stat
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from sandlot._shared.entries import TransferResult
 from sandlot._shared.ignore import Ignore
 
 _PIECE = 1 << 20
+
+
+def content(file: BinaryIO, size: int) -> Iterator[bytes]:
+    while size:
+        if not (piece := file.read(min(size, _PIECE))):
+            raise OSError(f"{file.name} shrank while it was being read")
+        size -= len(piece)
+        yield piece
+
+
+def in_pieces(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    buffer = bytearray()
+    for block in blocks:
+        buffer += block
+        if len(buffer) > _PIECE:
+            yield bytes(buffer[:_PIECE])
+            del buffer[:_PIECE]
+    yield bytes(buffer)
 
 
 class Archive:
@@ -54,12 +73,9 @@ class Archive:
                 yield member.tobuf(tarfile.GNU_FORMAT)
                 continue
             with (self._root / member.name).open("rb") as file:
-                left = member.size = os.fstat(file.fileno()).st_size
+                member.size = os.fstat(file.fileno()).st_size
                 yield member.tobuf(tarfile.GNU_FORMAT)
-                while left:
-                    if not (piece := file.read(min(left, _PIECE))):
-                        raise OSError(f"{file.name} shrank while it was being read")
-                    left -= len(piece)
+                for piece in content(file, member.size):
                     self.result.bytes += len(piece)
                     yield piece
             self.result.files += 1
@@ -67,10 +83,4 @@ class Archive:
         yield bytes(2 * tarfile.BLOCKSIZE)
 
     def pieces(self) -> Iterator[bytes]:
-        buffer = bytearray()
-        for block in self._blocks():
-            buffer += block
-            if len(buffer) > _PIECE:
-                yield bytes(buffer[:_PIECE])
-                del buffer[:_PIECE]
-        yield bytes(buffer)
+        return in_pieces(self._blocks())

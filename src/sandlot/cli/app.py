@@ -13,9 +13,11 @@ _MODULES = {
     "run": "run",
     "shell": "run",
     "sandbox": "sandbox",
+    "template": "template",
     "snapshot": "snapshot",
     "volume": "volume",
     "secret": "secret",
+    "df": "disk",
     "auth": "auth",
     "env": "env",
     "start": "daemon",
@@ -23,7 +25,7 @@ _MODULES = {
     "serve": "server",
     "doctor": "server",
 }
-_GROUPS = ("", "sandbox", "sandbox snapshot", "snapshot", "volume", "secret", "auth")
+_GROUPS = ("", "sandbox", "sandbox snapshot", "template", "snapshot", "volume", "secret", "auth")
 
 # Typer does not export its UsageError, whose module depends on the version.
 _UsageError: Any = typer.BadParameter.__base__

@@ -41,6 +41,14 @@ def snapshots(incomplete: str) -> list[str]:
     return _offered(incomplete, names)
 
 
+def templates(incomplete: str) -> list[str]:
+    def names(server: sandlot.ApiParams) -> Iterable[str]:
+        for each in sandlot.Template.list(**server):
+            yield from map(short_name, each.names)
+
+    return _offered(incomplete, names)
+
+
 def short_name(snapshot_id: str) -> str:
     """Without the parts that go without saying. Bash would also break the word at a colon."""
     return snapshot_id.removeprefix("default/").removesuffix(":default")

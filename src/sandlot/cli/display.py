@@ -8,6 +8,8 @@ from datetime import datetime
 from enum import Enum
 from typing import Any
 
+from sandlot._shared.quantities import size as size
+from sandlot._shared.text import printable
 from sandlot.cli import stdio
 
 _UNWRAPPED = 1 << 20
@@ -31,7 +33,7 @@ def table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> N
 
     grid = Table(*headings or (), box=None, pad_edge=False, show_header=bool(headings))
     for row in rows:
-        grid.add_row(*(Text(stdio.printable(str(cell))) for cell in row))
+        grid.add_row(*(Text(printable(str(cell))) for cell in row))
     for column in grid.columns:
         column.overflow = "fold"
     grid.columns[0].no_wrap = True
@@ -39,14 +41,6 @@ def table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> N
     with console.capture() as capture:
         console.print(grid)
     stdio.emit("".join(f"{line.rstrip()}\n" for line in capture.get().splitlines()))
-
-
-def size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):  # noqa: B007
-        if count < 1024:
-            break
-        count /= 1024
-    return f"{count:.1f}".removesuffix(".0") + f" {unit}"
 
 
 def span(seconds: float) -> str:

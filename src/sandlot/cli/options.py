@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from sandlot._local import DEFAULT_DATA_DIR
-from sandlot.cli import completion, quantities
+from sandlot._shared import quantities
+from sandlot.cli import completion
 
 
 def _parser(parse: Callable[[str], float]) -> Callable[[str], float]:
@@ -47,7 +48,14 @@ Command = Annotated[
     typer.Argument(metavar="COMMAND", help="A program and its arguments. No shell reads them."),
 ]
 Template = Annotated[
-    str | None, typer.Option("--template", "-t", help="What to start from.", show_default="base")
+    str | None,
+    typer.Option(
+        "--template",
+        "-t",
+        help="What to start from.",
+        show_default="base",
+        autocompletion=completion.templates,
+    ),
 ]
 Cpus = Annotated[int | None, typer.Option(metavar="N", help="How many CPUs.")]
 Memory = Annotated[

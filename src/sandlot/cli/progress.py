@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from sandlot._shared.text import printable
 from sandlot.cli import stdio
 
 _QUIET_SECONDS = 0.5
@@ -58,7 +59,7 @@ def _paint(label: str, meter: Meter, over: threading.Event) -> None:
         transient=True,
         redirect_stdout=False,
     ) as progress:
-        task = progress.add_task(stdio.printable(label), total=None, amount="")
+        task = progress.add_task(printable(label), total=None, amount="")
         while not over.is_set():
             done, total = meter.done, meter.total
             amount = size(done) + (f" of {size(total)}" if total else "")

@@ -1,53 +1,18 @@
 """`sandlot secret`."""
 
-import getpass
-import os
-import sys
 from typing import Annotated
 
 import typer
 
 from sandlot import Secret, SecretException, SecretInfo, SecretNotFoundException
-from sandlot.cli import display, options, stdio
+from sandlot.cli import display, hidden, options, stdio
 from sandlot.cli.errors import Failure, UsageFailure
 
 _group = typer.Typer(help="Store values that sandboxes can send but never read.")
 app = typer.Typer()
 app.add_typer(_group, name="secret")
 
-_MAX_STDIN_BYTES = 1 << 18  # the server's limit is lower
-
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The secret.")]
-
-
-def _from_stdin() -> str:
-    if sys.stdin.isatty():
-        try:
-            return getpass.getpass("Value: ")
-        except EOFError:
-            return ""
-    content = sys.stdin.buffer.read(_MAX_STDIN_BYTES + 1)
-    if len(content) > _MAX_STDIN_BYTES:
-        raise Failure("stdin is too long to be a secret's value")
-    is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    # With its line break, it could not go in a header.
-    return content.decode("utf-16" if is_utf16 else "utf-8-sig").rstrip("\r\n")
-
-
-def _value(variable: str | None) -> str:
-    if variable is not None:
-        if not os.environ.get(variable):  # not quoted, since `--from-env $KEY` is an easy slip
-            raise Failure(
-                "the variable that --from-env names is unset or empty", "Leave out the $."
-            )
-        return os.environ[variable]
-    try:
-        value = _from_stdin()
-    except UnicodeDecodeError:
-        raise Failure("the value is not UTF-8 text") from None
-    if not value:
-        raise Failure("no value was given", "Type it at the prompt, pipe it in, or use --from-env.")
-    return value
 
 
 def _store(name: str, value: str, labels: dict[str, str] | None, randomized: bool) -> SecretInfo:
@@ -91,7 +56,7 @@ def set_(
             "Type it at the prompt, or pipe it in. See `sandlot secret set --help`.",
         )
     labels = options.labels(metadata) or None
-    stored = _store(name, _value(from_env), labels, randomized)
+    stored = _store(name, hidden.read("value", from_env, "--from-env"), labels, randomized)
     if as_json:
         display.as_json(stored)
     else:

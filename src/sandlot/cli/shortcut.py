@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sandlot.cli import quantities
+from sandlot._shared import quantities
 
 
 class _Option(NamedTuple):

@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+from sandlot._shared.text import printable
+
 STDIN, STDOUT, STDERR = 0, 1, 2
 _PIECE = 1 << 20
 
@@ -25,13 +27,6 @@ def prepare() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def printable(text: str) -> str:
-    """Spells out what a terminal would obey or hide: controls, line breaks, bidi overrides."""
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def say(line: str) -> None:
     emit(printable(line) + "\n")
 
@@ -41,6 +36,14 @@ def emit(text: str) -> None:
         print(text, end="", flush=True)
     except BrokenPipeError:
         raise OutputClosed from None
+
+
+def tell(line: str, *, bold: bool = False) -> None:
+    """On stderr, about how work is going. The work goes on if nobody is reading."""
+    is_styled = bold and os.isatty(STDERR) and os.environ.get("TERM", "dumb") != "dumb"
+    with suppress(OSError):
+        shown = printable(line)
+        print(f"\x1b[1m{shown}\x1b[0m" if is_styled else shown, file=sys.stderr, flush=True)
 
 
 def warn(message: str, hint: str = "") -> None:

@@ -1,15 +1,14 @@
-"""--env and --env-file."""
+"""--env, --env-file and --build-arg."""
 
-import codecs
 import io
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from sandlot._shared.text import MAX_BYTES, decoded
 from sandlot.cli.errors import Failure
 
-_MAX_BYTES = 1 << 20
 _NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
 
 
@@ -18,10 +17,17 @@ def gather(assignments: Iterable[str] | None, files: Iterable[Path] | None) -> d
     variables: dict[str, str] = {}
     for path in files or ():
         variables |= _parse(_read(path), path)
+    return variables | assigned(assignments, "--env")
+
+
+def assigned(assignments: Iterable[str] | None, option: str) -> dict[str, str]:
+    """A name alone passes on this process's variable."""
+    variables = {}
     for assignment in assignments or ():
         name, equals, value = assignment.partition("=")
         if not (equals or name in os.environ):
-            raise Failure(f"--env {name}: no such variable is set here", "Write it as NAME=VALUE.")
+            message = f"{option} {name}: no such variable is set here"
+            raise Failure(message, "Write it as NAME=VALUE.")
         variables[name] = value if equals else os.environ[name]
     return variables
 
@@ -29,14 +35,12 @@ def gather(assignments: Iterable[str] | None, files: Iterable[Path] | None) -> d
 def _read(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            content = file.read(_MAX_BYTES + 1)
+            content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise Failure(f"cannot read the --env-file {path}: {error.strerror}") from error
-    if len(content) > _MAX_BYTES:
+    if len(content) > MAX_BYTES:
         raise Failure(f"{path} is larger than 1 MiB, so it is not a file of variables")
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
-    return re.sub("\r\n?", "\n", text)
+    return decoded(content)
 
 
 def _parse(text: str, path: Path) -> dict[str, str]:

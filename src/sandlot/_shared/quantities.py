@@ -1,4 +1,4 @@
-"""Times and sizes, as people type them. Each raises ValueError."""
+"""Times and sizes, as people type and read them. Parsing one raises ValueError."""
 
 import math
 import re
@@ -21,3 +21,11 @@ def seconds(text: str) -> float:
 
 def mebibytes(text: str) -> int:
     return math.ceil(_amount(text, _MEBIBYTES, "512, 512M or 2G"))
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):  # noqa: B007
+        if count < 1024:
+            break
+        count /= 1024
+    return f"{count:.1f}".removesuffix(".0") + f" {unit}"

@@ -1,0 +1,20 @@
+"""Templates' names, on their way into a URL."""
+
+from sandlot._shared import http
+from sandlot._shared.call import Call
+from sandlot.exceptions import TemplateNotFoundException
+
+
+def segment(call: Call, name: str) -> str:
+    if not isinstance(name, str):
+        raise call.invalid(f"a template is given by its name or id, not a {type(name).__name__}")
+    if not (name.strip(".") and name.isprintable()):  # which would be another route
+        raise call.error(TemplateNotFoundException, f"template {name!r} was not found")
+    return http.segment(name)
+
+
+def untagged(call: Call, name: str) -> str:
+    found = segment(call, name)
+    if ":" in name:
+        raise call.invalid(f"{name!r} has a tag, but this is about the whole template")
+    return found

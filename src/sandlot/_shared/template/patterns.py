@@ -1,0 +1,41 @@
+"""Paths with wildcards, as a COPY names them."""
+
+import posixpath
+import re
+
+from sandlot._shared.template.arguments import invalid
+
+Part = str | re.Pattern[str] | None
+"""One component: a name, a pattern for names, or None for any number of folders."""
+
+_TOKEN = re.compile(r"\\(?P<escaped>.)|\[(?P<negated>\^?)(?P<set>(?:\\.|[^]\\])+)]|.", re.DOTALL)
+
+
+def _in_set(found: re.Match[str]) -> str:
+    return "-" if found[0] == "-" else re.escape(found[0][-1])
+
+
+def _translated(token: re.Match[str]) -> str:
+    if token["set"]:
+        return "[" + token["negated"] + re.sub(r"(?s)\\?.", _in_set, token["set"]) + "]"
+    return {"*": ".*", "?": "."}.get(token[0]) or re.escape(token["escaped"] or token[0])
+
+
+def _part(component: str) -> Part:
+    if not re.search(r"[*?[\\]", component):
+        return component
+    try:
+        return re.compile(_TOKEN.sub(_translated, re.sub(r"\*+", "*", component)), re.DOTALL)
+    except re.error as error:
+        raise invalid(f"{component!r} is not a pattern: {error.msg}", "Correct it.") from None
+
+
+def of_dockerfile(pattern: str) -> list[Part]:
+    """As Go's `filepath.Match` reads it."""
+    return [*map(_part, pattern.split("/"))]
+
+
+def of_builder(pattern: str) -> list[Part]:
+    """As a shell with `globstar` and `dotglob` reads it."""
+    components = posixpath.normpath(pattern).replace("[!", "[^").split("/")
+    return [None if each == "**" else _part(each) for each in components]
