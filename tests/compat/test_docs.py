@@ -19,6 +19,7 @@ EXAMPLES = {
     "checkpoint_and_retry.py": "careless: failed, so rolling back\ncareful: passed",
     "fan_out.py": "wrong: failed: AssertionError: not 2.5\nendless: ran out of time\nright: passed",
     "monthly_sales.py": "510.75",
+    "prepared_service.py": "sandbox 1 counts [1, 2]\nsandbox 2 counts [1, 2]",
 }
 
 
