@@ -135,7 +135,7 @@ class TemplateException(SandboxException):
 
 class TemplateNotFoundException(TemplateException):
     code = "template_not_found"
-    hint = "`sandlot template list` shows those that exist. The default is `base`."
+    hint = "Check the template's name. The default is `base`."
 
 
 class BuildException(SandlotException):

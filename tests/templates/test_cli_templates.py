@@ -2,7 +2,10 @@
 
 import json
 import signal
+import threading
 import uuid
+from base64 import b64encode
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -32,7 +35,6 @@ def inside(template, command):
 def test_a_new_user_goes_from_init_to_delete(folder):
     name, file = folder.name, folder / "sandlot.yaml"
     assert output("template", "init", folder) == f"{file}\n"
-    assert "already exists" in complaint(sandlot("template", "init", folder))
     steps = rf"""
 commands:
   - printf '\e]0;title\a\e[2J{name}\b\n'
@@ -84,8 +86,7 @@ def test_a_failed_step_is_named_with_its_line(folder):
     *log, message, hint = result.stderr.splitlines()
     assert (result.returncode, result.stdout) == (1, "")
     assert any(line.endswith("| cpuCount is wrong") for line in log)
-    assert message.startswith("sandlot: ")
-    assert "echo cpuCount is wrong; exit 9" in message
+    assert message == "sandlot: [2/3] RUN echo cpuCount is wrong; exit 9 failed: exit status 9"
     assert "sandlot.yaml, line 2" in hint
 
 
@@ -110,15 +111,45 @@ def test_ctrl_c_cancels_a_build_and_a_detached_one_is_followed_and_cancelled(fol
     assert [each["message"] for each in entries if each["kind"] == "output"] == ["go"]
 
 
+def test_a_registrys_password_comes_from_stdin_or_a_variable(start_server, tmp_path):
+    logins = []
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            logins.append(self.headers["authorization"])
+            self.send_response(401)
+            self.send_header("www-authenticate", 'Basic realm="test"')
+            self.end_headers()
+
+        do_HEAD = do_GET
+
+    variables = start_server(caller_allow="127.0.0.1/32").env | {"WORD": "second"}
+    with HTTPServer(("127.0.0.1", 0), Refusing) as registry:
+        threading.Thread(target=registry.serve_forever, args=[0.01], daemon=True).start()
+        image = f"127.0.0.1:{registry.server_port}/app"
+        (tmp_path / "Dockerfile").write_text(f"FROM {image}")
+        for word, source in (
+            ("first", ["--image", image]),
+            ("second", [tmp_path, "--registry-password-env", "WORD"]),
+        ):
+            command = "template", "build", "-n", "app", "--registry-user", "me", *source
+            result = sandlot(*command, input="first\r\n", env=variables)
+            assert logins[-1] == "Basic " + b64encode(f"me:{word}".encode()).decode(), result.stderr
+            assert (result.returncode, word in result.stderr) == (1, False)
+        registry.shutdown()
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
-        ([], 1, "has no sandlot.yaml or Dockerfile"),
-        (["--image", "a"], 2, "needs a name"),
-        (["--image", "a", "--target", "b"], 2, "--target cannot be used with --image"),
-        (["--name", ""], 2, "it is empty"),
-        (["--image", "a", "-n", "b", "--registry-user", "me"], 1, "no password was given"),
+        (["init", "node", "-n", "a"], 1, "node/sandlot.yaml already exists"),
+        (["build"], 1, "has no sandlot.yaml or Dockerfile"),
+        (["build", "node"], 2, "node is the server's own template"),
+        (["build", "--image", "a", "--target", "b"], 2, "--target cannot be used with --image"),
+        (["build", "--name", ""], 2, "it is empty"),
     ],
 )
-def test_a_wrong_build_is_refused_without_the_server(tmp_path, arguments, status, cause):
-    assert cause in complaint(sandlot("template", "build", *arguments, cwd=tmp_path), status)
+def test_a_mistake_is_refused_without_the_server(tmp_path, arguments, status, cause):
+    (tmp_path / "node").mkdir()
+    (tmp_path / "node/sandlot.yaml").write_text("user: root")
+    assert cause in complaint(sandlot("template", *arguments, cwd=tmp_path), status)

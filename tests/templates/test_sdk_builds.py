@@ -73,7 +73,7 @@ def test_steps_reach_the_sandbox_and_a_rebuild_redoes_only_what_changed(name, tm
 
     (tmp_path / "app/main.txt").write_text("changed")
     Template.build(template, name, on_build_logs=third.append)
-    assert kinds(third)[-5:] == ["step", "cached", "step", "step", "step"]
+    assert kinds(third)[-6:] == ["step", "cached", "step", "step", "step", "step"]
     assert output(name, "cat main.txt") == "changed"
 
 
@@ -118,6 +118,7 @@ def test_a_failure_names_the_step_and_has_its_last_output(name):
     with pytest.raises(BuildException, match=r"(?s)seq 250.*7.*\| 250\n") as raised:
         Template.build(template, name, on_build_logs=log.append)
     assert (raised.value.step, raised.value.output[-2:]) == ("2", ["250", r"red\x07"])
+    assert raised.value.message.endswith("exit 7 failed: exit status 7")
     assert f"{__file__}, line " in raised.value.hint
     said = [each.message for each in log if each.kind == "output"]
     assert said == [*map(str, range(1, 251)), "red\a"]

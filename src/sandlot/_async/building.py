@@ -42,7 +42,7 @@ class AsyncBuilding(TemplateBase):
         operation = f"Template.{name}"
         config = await configure(merged(cls._bound, opts), operation, None)
         call = Call(config, operation, missing=TemplateNotFoundException)
-        call.refusal = TemplateException
+        call.refusal, call.hints = TemplateException, names.HINTS
         return call
 
     @classmethod
@@ -85,7 +85,8 @@ class AsyncBuilding(TemplateBase):
         """Builds it, and waits. Ctrl-C, or the task's cancellation, cancels the build.
 
         Args:
-            name: `name` or `name:tag`. It leads to this build once that has succeeded.
+            name: `name` or `name:tag`. It leads to this build once that has succeeded. The bare
+                name does so only if the build has no tag, or has `default`.
             alias: E2B's older word for `name`.
             tags: More tags for this build.
             cpu_count: With `memory_mb`, the size of the build and of its sandboxes.

@@ -10,7 +10,7 @@ from sandlot._shared import http
 from sandlot._shared.call import Call
 from sandlot._shared.config import ConnectionConfig
 from sandlot._shared.quantities import size
-from sandlot._shared.template import outcome
+from sandlot._shared.template import names, outcome
 from sandlot._shared.template.info import (
     BuildInfo,
     TemplateBuildStatus,
@@ -43,7 +43,7 @@ class BuildLink:
         self, error: type[BuildException] = BuildException, timeout: float | None = None
     ) -> Call:
         call = Call(self._config, self._operation, request_timeout=timeout, missing=error)
-        call.refusal = error
+        call.refusal, call.hints = error, names.HINTS
         return call
 
     def _sources(self, base: Base) -> list[str]:

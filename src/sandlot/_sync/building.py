@@ -43,7 +43,7 @@ class Building(TemplateBase):
         operation = f"Template.{name}"
         config = configure(merged(cls._bound, opts), operation, None)
         call = Call(config, operation, missing=TemplateNotFoundException)
-        call.refusal = TemplateException
+        call.refusal, call.hints = TemplateException, names.HINTS
         return call
 
     @classmethod
@@ -86,7 +86,8 @@ class Building(TemplateBase):
         """Builds it, and waits. Ctrl-C, or the task's cancellation, cancels the build.
 
         Args:
-            name: `name` or `name:tag`. It leads to this build once that has succeeded.
+            name: `name` or `name:tag`. It leads to this build once that has succeeded. The bare
+                name does so only if the build has no tag, or has `default`.
             alias: E2B's older word for `name`.
             tags: More tags for this build.
             cpu_count: With `memory_mb`, the size of the build and of its sandboxes.

@@ -95,7 +95,7 @@ class TemplateBuildStatusResponse:
     template_id: str
     status: TemplateBuildStatus
     log_entries: list[LogEntry]
-    """Up to 100, from the offset."""
+    """One page, from the offset."""
     logs: list[str]
     reason: BuildStatusReason | None = None
 

@@ -1,8 +1,14 @@
-"""Templates' names, on their way into a URL."""
+"""Templates' names on their way into a URL, and what to say when one is refused."""
 
 from sandlot._shared import http
 from sandlot._shared.call import Call
 from sandlot.exceptions import TemplateNotFoundException
+
+HINTS = {
+    "no_space": "`sandlot df` shows what uses the server's disk.",
+    "permission_denied": "Build one of your own from it, under another name.",
+    "template_not_found": "Check the name, and any tag.",
+}
 
 
 def segment(call: Call, name: str) -> str:

@@ -10,6 +10,7 @@ from sandlot._shared.text import printable
 from sandlot.exceptions import BuildException, DockerfileSyntaxError
 
 _TAIL = 20
+_QUOTED_OUTPUT = "\n  | "  # for E2B's clients, which show only the message
 _KEPT = "Any earlier version of the template stays in use."
 
 
@@ -18,15 +19,17 @@ def failure(call: Call, reason: BuildStatusReason | None, origins: Sequence[str]
     reason = reason or BuildStatusReason("the build failed")
     origin = {str(number): each for number, each in enumerate(origins, 1)}.get(reason.step or "")
     hint = f"The step comes from {origin}. {_KEPT}" if origin else _KEPT
-    error = call.error(BuildException, printable(reason.message), code="build_failed", hint=hint)
+    message = printable(reason.message.partition(_QUOTED_OUTPUT)[0])
+    error = call.error(BuildException, message, code="build_failed", hint=hint)
     error.step = reason.step
     error.output = [each._shown() for each in reason.log_entries if each.kind == "output"][-_TAIL:]
     return error
 
 
 def bad_dockerfile(call: Call, dockerfile: Dockerfile, message: str) -> DockerfileSyntaxError:
-    named = f"{dockerfile.path}: {message}" if dockerfile.path else message
-    error = call.error(DockerfileSyntaxError, named, status_code=400)
-    if found := re.search(r"\bline ([0-9]+)", message):
-        error.line = int(found[1])
+    located = re.match(r"Dockerfile (line ([0-9]+).*)", message, re.DOTALL)
+    if dockerfile.path:
+        message = f"{dockerfile.path}, {located[1]}" if located else f"{dockerfile.path}: {message}"
+    error = call.error(DockerfileSyntaxError, message, status_code=400)
+    error.line = int(located[2]) if located else None
     return error

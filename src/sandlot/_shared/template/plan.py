@@ -78,9 +78,11 @@ class Plan:
         ignored = ignored_in(root, None, self._recipe.ignore)
         selection = Selection(root, ignored, "resolve" if step.resolve_symlinks else "keep")
         selection.add(patterns.of_builder(source))
-        if not selection.entries and posixpath.normpath(source) != ".":
+        is_all = posixpath.normpath(source) == "."
+        if not (selection.entries or is_all):
             raise FileUploadException(
                 f"{step.origin}: nothing in {root} matches {source!r}",
                 hint="Check the path, and that .dockerignore does not leave it out.",
             )
-        return fields | self._upload(Bundle(source, selection, step.gzip, step.force_upload))
+        label = "the context" if is_all else source
+        return fields | self._upload(Bundle(label, selection, step.gzip, step.force_upload))

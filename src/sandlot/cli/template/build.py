@@ -102,8 +102,7 @@ def build(
         args = variables.assigned(build_arg, "--build-arg")
         login = _login(registry_user, registry_password_env)
         template = sources.from_file(file, context, args, target, login)
-        if not (name := name or template._recipe.name or sources.name_for(context)):
-            raise UsageFailure("the template needs a name", "Pass --name.")
+        name = name or template._recipe.name or sources.name_for(context)
     if start:
         template.set_start_cmd(start, None)
     if ready:

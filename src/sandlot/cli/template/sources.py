@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sandlot import Template, TemplateBuilder
-from sandlot.cli.errors import Failure
+from sandlot.cli.errors import Failure, UsageFailure
 
 MANIFESTS = ("sandlot.yaml", "sandlot.yml")
 DOCKERFILES = ("Dockerfile", "dockerfile", "Containerfile", "e2b.Dockerfile")
+_BUILT_IN = ("base", "python", "node")
 _ARCHIVES = (".tar", ".tgz", ".gz", ".zst")
 
 
@@ -17,7 +18,11 @@ def first_in(folder: Path, names: tuple[str, ...]) -> Path | None:
 
 
 def name_for(folder: Path) -> str:
-    return re.sub(r"[^a-z0-9_]+", "-", folder.resolve().name.lower()).strip("-")
+    name = re.sub(r"[^a-z0-9_]+", "-", folder.resolve().name.lower()).strip("-")
+    if name in ("", *_BUILT_IN):
+        why = f"{name} is the server's own template" if name else "it has no ASCII letters"
+        raise UsageFailure(f"the folder's name cannot be the template's: {why}", "Pass --name.")
+    return name
 
 
 def locate(path: Path | None, file: Path | None) -> tuple[Path, Path]:

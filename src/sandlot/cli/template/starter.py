@@ -14,7 +14,7 @@ from sandlot.cli.template.arguments import filled
 app = typer.Typer()
 
 _TEXT = """\
-# Build it with `sandlot template build`. All but the name can be left out.
+# Build it with `sandlot template build`. Every key can be left out.
 name: "{name}"
 
 base:  # one of image, template, dockerfile and archive
