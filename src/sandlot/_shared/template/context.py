@@ -4,6 +4,7 @@ import os
 import posixpath
 import stat
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +18,7 @@ Links = Literal["keep", "resolve", "confine"]
 what it would lead to if the context were the root."""
 
 _MAX_LINKS = 40  # in one path, as in Linux
+_REMEMBERED = 4096  # paths, since each is judged when it is listed and again when it is taken
 
 
 def _rooted(pattern: str, root: Path) -> str:
@@ -44,7 +46,8 @@ class Selection:
             raise invalid(f"the build's context, {root}, is not a folder", "Check the path.")
         self.root = root
         self.entries: dict[str, os.stat_result] = {}
-        self._ignored = ignored
+        self._is_ignored = lru_cache(_REMEMBERED)(ignored.matches)
+        self._may_match_under = ignored.may_match_under
         self._links = links
 
     def add(self, parts: Sequence[Part], folder: str = "", links: int = 0) -> None:
@@ -83,10 +86,10 @@ class Selection:
             self.add(rest, path, links)
 
     def _is_of_use(self, path: str) -> bool:
-        return not self._ignored.matches(path) or self._ignored.may_match_under(path)
+        return not self._is_ignored(path) or self._may_match_under(path)
 
     def _children(self, folder: str) -> list[str]:
-        paths = (posixpath.join(folder, each.name) for each in (self.root / folder).iterdir())
+        paths = (posixpath.join(folder, each) for each in os.listdir(self.root / folder))  # noqa: PTH208
         return [*filter(self._is_of_use, paths)]
 
     def _status(self, path: str) -> os.stat_result:
@@ -95,7 +98,7 @@ class Selection:
         return place.stat(follow_symlinks=follow)
 
     def _take(self, path: str, status: os.stat_result | None = None) -> bool:
-        if not path or self._ignored.matches(path):
+        if not path or self._is_ignored(path):
             return False
         self.entries[path] = status or self._status(path)
         while path := posixpath.dirname(path):

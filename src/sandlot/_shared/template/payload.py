@@ -15,6 +15,7 @@ from sandlot._shared.template.context import Selection
 from sandlot.exceptions import FileUploadException
 
 Note = Callable[[bytes], None]
+Block = bytes | tarfile.TarInfo  # a header is slow to encode, and the hash does not need that
 
 
 def _compressed(pieces: Iterator[bytes]) -> Iterator[bytes]:
@@ -31,8 +32,8 @@ class Payload(ABC):
         self.force = force
 
     @abstractmethod
-    def _blocks(self, note: Note) -> Iterator[bytes]:
-        """The bytes to send. What the hash covers goes to `note`."""
+    def _blocks(self, note: Note) -> Iterator[Block]:
+        """What to send. What the hash covers goes to `note`."""
 
     @cached_property
     def hash(self) -> str:
@@ -44,7 +45,8 @@ class Payload(ABC):
     def _verified(self) -> Iterator[bytes]:
         """It fails before its end, or the server would keep other content under this hash."""
         digest = hashlib.sha256()
-        yield from self._blocks(digest.update)
+        for block in self._blocks(digest.update):
+            yield block if isinstance(block, bytes) else block.tobuf(tarfile.GNU_FORMAT)
         if digest.hexdigest() != self.hash:
             raise FileUploadException(
                 f"{self.label} changed while it was being read",
@@ -61,7 +63,7 @@ class WholeFile(Payload):
         super().__init__(path.name, path.stat().st_size, gzip=False, force=False)
         self._path = path
 
-    def _blocks(self, note: Note) -> Iterator[bytes]:
+    def _blocks(self, note: Note) -> Iterator[Block]:
         with self._path.open("rb") as file:
             for piece in packing.content(file, self.size):
                 note(piece)
@@ -92,12 +94,12 @@ class Bundle(Payload):
             member.size = status.st_size
         return member
 
-    def _blocks(self, note: Note) -> Iterator[bytes]:
+    def _blocks(self, note: Note) -> Iterator[Block]:
         root, entries = self._selection.root, self._selection.entries
         for name in sorted(entries, key=lambda name: name.split("/")):
             member = self._member(name, entries[name])
             note(ascii((name, member.type, member.mode, member.linkname, member.size)).encode())
-            yield member.tobuf(tarfile.GNU_FORMAT)
+            yield member
             if member.size:
                 with (root / name).open("rb") as file:
                     for piece in packing.content(file, member.size):
