@@ -162,7 +162,7 @@ def test_a_builder_becomes_a_dockerfile():
         Template()
         .from_template("python")
         .set_user("app")
-        .set_envs({"A": 'say "hi"', "B": "1"})
+        .set_envs({"A": r'say "hi" \$5', "B": "1"})
         .copy("a b", "/c", user="app", mode=0o644)
         .pip_install("x")
         .run_cmd("a\nb")
@@ -171,7 +171,7 @@ def test_a_builder_becomes_a_dockerfile():
     assert Template.to_dockerfile(template).splitlines() == [
         "FROM template://python",
         "USER app",
-        r'ENV A="say \"hi\"" B=1',
+        r'ENV A="say \"hi\" \$5" B=1',
         'COPY --chown=app --chmod=0644 ["a b", "/c"]',
         "USER root",
         "RUN pip install x",

@@ -211,7 +211,7 @@ class TemplateBuilder:
         return self._add("USER", [word(user, "user")])
 
     def set_envs(self, envs: Mapping[str, str]) -> Self:
-        """Sets variables for later steps and for sandboxes. `$NAME` in a value is expanded."""
+        r"""Sets variables for later steps and for sandboxes. `$NAME` is expanded, unlike `\$`."""
         if not isinstance(envs, Mapping) or not all(isinstance(v, str) for v in envs.values()):
             raise InvalidArgumentException("envs must map names to strings")
         args = [each for name in envs for each in (word(name, "a variable's name"), envs[name])]

@@ -28,7 +28,7 @@ def _shell(instruction: str, command: str) -> str:
 def _assignment(name: str, value: str) -> str:
     if "\n" in value:
         raise ValueError(f"a Dockerfile cannot hold the line break in {name}")
-    escaped = re.sub(r'["\\]', r"\\\g<0>", value)
+    escaped = re.sub(r'"|\\(?!\$)', r"\\\g<0>", value)
     return f"{name}={value}" if _PLAIN.fullmatch(value) else f'{name}="{escaped}"'
 
 
