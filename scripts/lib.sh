@@ -57,6 +57,32 @@ apt_offers() {
   [[ $(LC_ALL=C apt-cache policy "^${1//./\\.}\$") == *"Candidate: "[0-9]* ]]
 }
 
+# Prints the address of the host's Debian archive, if it has one. Needs install_package.
+debian_mirror() {
+  echo "${SANDLOT_DEBIAN_MIRROR:-$("$venv/bin/python" -c '
+from sandlot.server.templates import apt
+print(apt.host_sources().mirror or "")')}"
+}
+
+# Unpacks packages of any Debian suite, with all that they depend on, and installs nothing.
+unpack_debian() (
+  local mirror=$1 suite=$2 root=$3 keyring=/usr/share/keyrings/debian-archive-keyring.gpg state deb
+  state=$(mktemp -d)
+  trap 'rm -rf "$state"' EXIT
+  mkdir -p "$state"/{state/lists/partial,cache/archives/partial,none} "$root"
+  chmod 755 "$state" "$root"
+  touch "$state/status" # with nothing installed, every library is fetched too
+  echo "deb [signed-by=$keyring] $mirror $suite main" >"$state/sources.list"
+  local apt=(
+    apt-get -qq -o Dir::Etc::sourcelist="$state/sources.list" -o Dir::Etc::sourceparts="$state/none"
+    -o Dir::State="$state/state" -o Dir::State::status="$state/status" -o Dir::Cache="$state/cache"
+    -o Acquire::Retries=3
+  )
+  "${apt[@]}" update
+  "${apt[@]}" install --download-only --no-install-recommends "${@:4}"
+  for deb in "$state"/cache/archives/*.deb; do dpkg -x "$deb" "$root"; done
+)
+
 find_python() {
   local python
   for python in python3 /usr/bin/python3 python3.{14,13,12,11}; do
