@@ -248,15 +248,22 @@ async def test_credentials_do_not_follow_a_redirect(puller, front, serve, privat
 
     storage = serve(lambda _: Answer(body=BIG.raw))
     await puller().pull(redirecting(storage), LOGIN)
-    assert logins(storage) == {None}
-
-    issuer = serve(lambda _: Answer())
-    asking = serve(
-        lambda _: Answer(401, headers={"www-authenticate": f"Bearer realm={issuer.url}"})
-    )
+    asking = serve(lambda _: Answer(401, headers={"www-authenticate": 'Basic realm="r"'}))
     with pytest.raises(PermissionDenied):
         await puller().pull(redirecting(asking), LOGIN)
-    assert (logins(asking), issuer.requests) == ({None}, [])
+    assert logins(storage) == logins(asking) == {None}
+
+
+async def test_a_registry_may_be_another_name_for_a_public_one(puller, registry, serve, keys):
+    issuer = serve(lambda request: issue_token(keys, request))
+    with running_registry(registry.storage.parent, by_token(issuer.url, keys)) as real:
+
+        def redirect(request):
+            path = request.path.replace("/team/", "/public/")
+            return Answer(307, headers={"location": f"http://{real.address}{path}"})
+
+        await puller().pull(serve(redirect), LOGIN)
+    assert logins(issuer) == {None}
 
 
 async def test_the_guard_covers_registries_redirects_and_token_servers(puller, front, serve):

@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from urllib.parse import urlencode
 
@@ -18,13 +18,14 @@ from sandlot.server.errors import (
     Unavailable,
 )
 from sandlot.server.images import documents, ecr
+from sandlot.server.images.challenge import Challenge
 from sandlot.server.images.credentials import Aws, Basic, Gcp
 from sandlot.server.images.sources import Source
 from sandlot.server.images.urls import Url
 from sandlot.server.images.web import Response, Unreachable, Web, http_date
 
 _MAX_ANSWER = 64 << 10
-_PARAMETER = re.compile(r'\b(realm|service)\s*=\s*(?:"([^"]*)"|([^\s,]*))', re.IGNORECASE)
+_MAX_LOGINS = 2  # for one request
 
 
 class Busy(LimitReached):
@@ -65,21 +66,27 @@ class Session:
         async with self._turn:
             self._origin = self._origin or await self._greet()
         url = Url.parse(f"{self._origin}/v2/{self._source.repository}/{path}")
-        for is_last in (False, True):
-            used = self._authorization
-            async with self._web.open(url, {**headers, **used}, exempt=self._exempt) as response:
+        home, used, answered = url.origin, self._authorization, set()
+        while True:
+            async with self._open(url, {**headers, **used}) as response:
                 if response.status in (200, 206):
                     yield response
                     return
-                if is_last or not (challenge := _challenge(response, url)):
+                challenge, asker = Challenge.of(response), response.url.origin
+                if not challenge or asker in answered or len(answered) == _MAX_LOGINS:
                     raise await self._refusal(response)
-            async with self._turn:
-                if self._authorization is used:  # otherwise another request has just renewed it
-                    self._authorization = await self._answer(challenge, url)
+            answered.add(asker)
+            if asker == home == url.origin:
+                async with self._turn:
+                    if self._authorization is used:  # or another request has just renewed it
+                        self._authorization = await self._answer(challenge, await self._login())
+                    used = self._authorization
+            else:
+                # Some registries only redirect to another, which has no claim to the credentials.
+                url, used = response.url, await self._answer(challenge, {})
 
-    @property
-    def _exempt(self) -> bool:
-        return self._source.is_mirror
+    def _open(self, url: Url, headers: Mapping[str, str]) -> AbstractAsyncContextManager[Response]:
+        return self._web.open(url, headers, exempt=self._source.is_mirror)
 
     async def _greet(self) -> str:
         """Returns the origin. Some registries ask for a login only here."""
@@ -87,17 +94,18 @@ class Session:
         for scheme in self._source.schemes:
             url = Url.parse(f"{scheme}://{self._source.authority}/v2/")
             try:
-                async with self._web.open(url, {}, exempt=self._exempt) as response:
-                    challenge = _challenge(response, url)
+                async with self._open(url, {}) as response:
+                    challenge = Challenge.of(response)
             except Unavailable as error:
                 failures.append(error)
                 continue
             if failures and response.status == 400:  # what a TLS port says to plain HTTP
                 break
-            if challenge:
-                self._authorization = await self._answer(challenge, url)
+            if challenge and response.url.origin == url.origin:
+                challenge = replace(challenge, scope=None)  # any that it names here is an example
+                self._authorization = await self._answer(challenge, await self._login())
             return url.origin
-        if not self._exempt and len(self._source.schemes) == 1 and "SSL" in str(failures[0]):
+        if self._source.schemes == ("https",) and "SSL" in str(failures[0]):
             raise Unreachable(
                 f"{failures[0]}. A registry that speaks plain HTTP must be in the server's "
                 "insecure_registries"
@@ -116,21 +124,13 @@ class Session:
                 return {}
         return {"authorization": basic(login.username, login.password)}
 
-    async def _answer(self, challenge: str, asked: Url) -> dict[str, str]:
-        if not (bearer := re.search(r"(?:^|,)\s*bearer\s(.*)", challenge, re.IGNORECASE)):
-            return await self._login()
-        given: dict[str, str] = {}
-        for name, quoted, bare in _PARAMETER.findall(bearer[1]):
-            given.setdefault(name.lower(), quoted or bare)
-        try:
-            realm = Url.parse(given.pop("realm", ""))
-        except InvalidArgument:
-            raise InvalidArgument(f"{asked.authority} names no valid token server") from None
-        if (asked.scheme, realm.scheme) == ("https", "http"):
-            raise PermissionDenied(f"{asked.authority} names a token server that lacks HTTPS")
-        query = urlencode(given | {"scope": f"repository:{self._source.repository}:pull"})
-        url = replace(realm, target=realm.target + ("&" if "?" in realm.target else "?") + query)
-        async with self._web.open(url, await self._login(), exempt=self._exempt) as response:
+    async def _answer(self, challenge: Challenge, login: dict[str, str]) -> dict[str, str]:
+        if not (realm := challenge.realm):
+            return login
+        query = {"service": challenge.service} if challenge.service else {}
+        query["scope"] = challenge.scope or f"repository:{self._source.repository}:pull"
+        target = realm.target + ("&" if "?" in realm.target else "?") + urlencode(query)
+        async with self._open(replace(realm, target=target), login) as response:
             if response.status != 200:
                 raise await self._refusal(response)
             raw = await response.read(_MAX_ANSWER)
@@ -156,9 +156,3 @@ class Session:
             return NotFound(f"{who} does not have it {detail}")
         kind = Unavailable if status >= 500 or status == 408 else InvalidArgument
         return kind(f"{who} failed {detail}")
-
-
-def _challenge(response: Response, asked: Url) -> str:
-    """A host that the registry redirected to has no claim to its credentials."""
-    is_own = response.status == 401 and response.url.origin == asked.origin
-    return response.header("www-authenticate") if is_own else ""
