@@ -66,7 +66,8 @@ class Session:
         async with self._turn:
             self._origin = self._origin or await self._greet()
         url = Url.parse(f"{self._origin}/v2/{self._source.repository}/{path}")
-        home, used, answered = url.origin, self._authorization, set()
+        home, used = url.origin, self._authorization
+        answered: set[str] = set()
         while True:
             async with self._open(url, {**headers, **used}) as response:
                 if response.status in (200, 206):
