@@ -1,7 +1,9 @@
+import uuid
 from contextlib import ExitStack
 
 import pytest
 
+from tests import harness
 from tests.templates.registry import by_password, certify, running_registry, serving
 
 
@@ -30,3 +32,11 @@ def serve():
     """Starts an HTTP server that lasts for the test."""
     with ExitStack() as stack:
         yield lambda answer, **options: stack.enter_context(serving(answer, **options))
+
+
+@pytest.fixture(scope="module")
+def pulling_server(seed, tmp_path_factory):
+    """A server that may reach registries on 127.0.0.1."""
+    data_dir = tmp_path_factory.mktemp("pulling") / f"data-{uuid.uuid4().hex[:8]}"
+    with harness.running_server(data_dir, pool_size=0, caller_allow="127.0.0.1") as server:
+        yield server

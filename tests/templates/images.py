@@ -8,7 +8,7 @@ import json
 import subprocess
 import sys
 import tarfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import zstandard
@@ -19,6 +19,7 @@ TOOLS = Path(sys.prefix, "image-tools")
 OTHER_ARCHITECTURE = "s390x"
 INDEX = "application/vnd.oci.image.index.v1+json"
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 CONFIG = "application/vnd.oci.image.config.v1+json"
 LAYER = "application/vnd.oci.image.layer.v1.tar"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -118,6 +119,13 @@ def image(*tars, config=None, architecture=ARCHITECTURE, compressions=("+gzip",)
     return manifest(configuration(tars, config, architecture), layers, platform)
 
 
+def as_dockers(made):
+    """In Docker's own format, without which buildah ignores Shell. It must be gzipped."""
+    config = Blob("application/vnd.docker.container.image.v1+json", made.children[0].raw)
+    layers = [Blob("application/vnd.docker.image.rootfs.diff.tar.gzip", x.raw) for x in made.layers]
+    return replace(manifest(config, layers, mediaType=DOCKER_MANIFEST), media_type=DOCKER_MANIFEST)
+
+
 def index(*children):
     entries = [each.descriptor() for each in children]
     return document(INDEX, {"schemaVersion": 2, "mediaType": INDEX, "manifests": entries}, children)
@@ -150,7 +158,7 @@ def busybox_layer():
     """Like Alpine's: no glibc, no bash, no sudo and no package manager."""
     applets = subprocess.check_output([TOOLS / "usr/bin/busybox", "--list"], text=True).split()
     return tar(
-        *map(folder, ("bin", "etc", "home", "usr", "usr/bin", "var")),
+        *map(folder, ("bin", "etc", "home", "run", "usr", "usr/bin", "var")),
         folder("root", 0o700),
         folder("tmp", 0o1777),
         file("bin/busybox", busybox_program(), 0o755),

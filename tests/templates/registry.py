@@ -48,7 +48,7 @@ class Registry:
         """Needs a registry without authentication. Returns the image's full name."""
         repository, _, tag = name.partition(":")
         for blob in top.walk():
-            if blob.media_type in (images.INDEX, images.MANIFEST):
+            if blob.media_type in (images.INDEX, images.MANIFEST, images.DOCKER_MANIFEST):
                 label = (tag or "latest") if blob is top else blob.digest
                 url, headers = (
                     f"/v2/{repository}/manifests/{label}",
