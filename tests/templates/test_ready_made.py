@@ -1,8 +1,13 @@
 """The server's own templates. These need the package registries."""
 
+import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 from e2b import Sandbox
+
+from sandlot.server import programs
+from tests import harness
 
 
 def test_python_and_node_are_built_on_first_use(start_server):
@@ -29,3 +34,21 @@ def test_python_and_node_are_built_on_first_use(start_server):
         each["templateID"]: each["buildCount"] for each in server.api.get("/templates").json()
     }
     assert counts == {"base": 1, "python": 1, "node": 1}
+
+
+def test_a_host_that_cannot_bootstrap_debian_turns_to_its_image(tmp_path):
+    """The server has no network here, so it gets no further than naming the image."""
+    (path := tmp_path / "bin").mkdir()
+    for name in {*programs.PACKAGES, "as", "ld"} - {"mmdebstrap"}:
+        (path / name).symlink_to(programs.installed(name))
+    command = [programs.find("unshare"), "--net", *harness.SANDLOT, "serve", "--host=0.0.0.0"]
+    result = subprocess.run(
+        [*command, "--port=0", f"--data-dir={tmp_path}/data"],
+        env={"PATH": str(path), "SANDLOT_CONFIG": os.devnull},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1
+    assert "mmdebstrap is not installed" in result.stderr
+    assert "FROM debian:trixie (line 1) failed" in result.stderr
+    assert "Traceback" not in result.stderr
