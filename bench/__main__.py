@@ -14,11 +14,12 @@ from bench.clients import calls, processes
 from bench.egress import egress
 from bench.pause import pause
 from bench.server import burst, cold, idle, latency, transfer
+from bench.templates import templates
 from tests import harness
 
 SECTIONS = {
     each.__name__: each
-    for each in (latency, cold, burst, idle, transfer, egress, pause, calls, processes)
+    for each in (latency, cold, burst, idle, transfer, egress, pause, templates, calls, processes)
 }
 
 parser = argparse.ArgumentParser(prog="scripts/bench")

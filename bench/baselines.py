@@ -28,21 +28,21 @@ def _run(*command):
 class Baselines:
     def __init__(self, folder):
         self._bundle = folder
-        self._root = folder / "rootfs"
-        self._root.mkdir(parents=True)
+        self.root = folder / "rootfs"
+        self.root.mkdir(parents=True)
         (layer,) = (harness.seed() / "layers").iterdir()
-        _run("mount", "-t", "erofs", "-o", "ro,loop", layer, self._root)
+        _run("mount", "-t", "erofs", "-o", "ro,loop", layer, self.root)
         _run("runc", "spec", "--bundle", folder)
         spec = json.loads((folder / "config.json").read_text())
         spec["process"] |= {"args": WORK, "terminal": False}
         (folder / "config.json").write_text(json.dumps(spec))
 
     def close(self):
-        _run("umount", self._root)
+        _run("umount", self.root)
 
     def s(self):
         """The floor for a command: chroot, with no isolation."""
-        return timed(_run, "chroot", self._root, *WORK)
+        return timed(_run, "chroot", self.root, *WORK)
 
     def r(self):
         """A bare container: runc with its stock spec."""
@@ -60,14 +60,14 @@ class Baselines:
         podman = ["podman", "--cgroup-manager=cgroupfs", "--runtime=runc", "--events-backend=file"]
         podman += [f"--root={folder}/root", "--runroot=/run/podman", "--tmpdir=/run/podman/tmp"]
         libraries = [
-            *self._root.glob("usr/lib/*/ld-linux*"),
-            *self._root.glob("usr/lib/*/libc.so*"),
+            *self.root.glob("usr/lib/*/ld-linux*"),
+            *self.root.glob("usr/lib/*/libc.so*"),
         ]
-        names = ["usr/bin/true", *(str(each.relative_to(self._root)) for each in libraries)]
-        names += [each for each in ("lib", "lib64", "usr/lib64") if (self._root / each).exists()]
+        names = ["usr/bin/true", *(str(each.relative_to(self.root)) for each in libraries)]
+        names += [each for each in ("lib", "lib64", "usr/lib64") if (self.root / each).exists()]
         options = ["--rm", "--network=none", "--cgroups=no-conmon", f"--cgroup-parent={name}"]
         options += ["--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"]
-        _run("tar", "-C", self._root, "-cf", folder / "image.tar", *names)
+        _run("tar", "-C", self.root, "-cf", folder / "image.tar", *names)
         _run("mount", "-t", "tmpfs", "tmpfs", "/run")  # in the benchmark's own mount namespace
         try:
             _run(*podman, "import", "--quiet", folder / "image.tar", name)

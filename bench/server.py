@@ -17,7 +17,7 @@ MIB, GIB = 1 << 20, 1 << 30
 POOL = Settings.model_fields["pool_size"].default
 
 
-def _settle(server, machines):
+def settle(server, machines):
     """Waits for the pool to be full, and for the host to be quiet."""
     eventually(lambda: len(server.machines()) >= machines, 60)
     time.sleep(0.25)
@@ -30,22 +30,22 @@ def _first_command(server):
         return time.perf_counter() - began
 
 
-def _creates(server, baselines, machines, rounds=30):
+def creates(server, baselines, machines, rounds=30):
     samples, r = [], []
     for _ in range(rounds):
-        _settle(server, machines)
+        settle(server, machines)
         samples.append(_first_command(server))
-        _settle(server, machines)
+        settle(server, machines)
         r.append(baselines.r())
     return samples, r
 
 
 def latency(serve, baselines):
     with serve() as server:
-        samples, r = _creates(server, baselines, POOL)
+        samples, r = creates(server, baselines, POOL)
         yield relative("Create and first command, warm pool", samples, "R", r, 0.4)
         with Sandbox.create(**server.options) as sandbox:
-            _settle(server, POOL + 1)
+            settle(server, POOL + 1)
             pairs = [(timed(sandbox.commands.run, "true"), baselines.s()) for _ in range(500)]
         samples, s = zip(*pairs, strict=True)
         yield relative("One command", samples, "S", s, 1.5)
@@ -53,7 +53,7 @@ def latency(serve, baselines):
 
 def cold(serve, baselines):
     with serve(pool_size=0) as server:
-        samples, r = _creates(server, baselines, 0)
+        samples, r = creates(server, baselines, 0)
         yield relative("Create and first command, pool off", samples, "R", r, 2)
 
 
@@ -81,7 +81,7 @@ def burst(serve, baselines):
     samples, r = [], []
     with serve() as server, asyncio.Runner() as runner:
         for _ in range(5):
-            _settle(server, POOL)
+            settle(server, POOL)
             r += [baselines.r() for _ in range(10)]
             sandboxes, seconds = runner.run(_many(server, 100, at_once=100))
             samples.append(seconds)
@@ -98,8 +98,8 @@ def idle(serve, baselines):
     """Sandboxes have the default size, so the ratio is raised to admit them all."""
     count = 1000
     with serve(memory_overcommit=1000) as server, asyncio.Runner() as runner:
-        empty = median(_creates(server, baselines, POOL, rounds=20)[0])
-        _settle(server, POOL)
+        empty = median(creates(server, baselines, POOL, rounds=20)[0])
+        settle(server, POOL)
         before = _available_memory()
         sandboxes, _ = runner.run(_many(server, count, at_once=8, timeout=3600))
         time.sleep(10)
@@ -108,7 +108,7 @@ def idle(serve, baselines):
 
         full = []
         for _ in range(20):
-            _settle(server, POOL + count)
+            settle(server, POOL + count)
             full.append(_first_command(server))
         work = "1,000 idle sandboxes: create and first command"
         yield relative(work, full, "empty host", [empty], 1.5)
@@ -130,7 +130,7 @@ def transfer(serve, baselines):
             with copy.open("wb") as file:
                 file.writelines(sandbox.files.read("big", format="stream"))
 
-        _settle(server, POOL + 1)
+        settle(server, POOL + 1)
         before = server.memory()
         Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # resets the peak
         seconds = {"cp": [], "upload": [], "download": []}
