@@ -91,6 +91,7 @@ def test_a_template_gives_its_sandboxes_their_size_and_its_maximum(server):
     ("body", "why"),
     [
         ({}, "a template's name is"),
+        ({"name": "tags"}, "cannot be called tags"),
         ({"name": "a b"}, "a template's name is"),
         ({"name": "other/a"}, "a template's name is"),
         ({"name": "a", "tags": [str(uuid.UUID(int=1))]}, "cannot be a tag"),
@@ -155,7 +156,9 @@ def test_another_team_sees_a_template_only_while_it_is_published(start_server):
 def test_an_export_has_the_files_and_settings_on_another_server(server, start_server):
     tools = "cp --parents /bin/dash /bin/cat $(ldd /bin/cat | grep -o '/[^ ]*') /out"
     text = f"""FROM e2bdev/base AS tools
-        RUN mkdir /out && {tools} && ln -s dash /out/bin/sh && mkdir /out/gone
+        RUN mkdir /out && {tools} && ln -s dash /out/bin/sh
+        RUN truncate -s 1100M /out/zeros
+        RUN update-ca-certificates && cp --parents $SSL_CERT_FILE /out
         FROM scratch
         COPY --from=tools /out /
         RUN echo one > /a; echo two > /b
@@ -175,3 +178,24 @@ def test_an_export_has_the_files_and_settings_on_another_server(server, start_se
         said = sandbox.commands.run("cat /a /b /tmp/up; echo $VERSION $PWD $USER").stdout
         assert said.split() == ["one", "two", "up", "exported", "/work", "user"]
         assert sandbox.get_info().memory_mb == 200
+        trusted = sandbox.files.read("/etc/ssl/certs/ca-certificates.crt")
+    lines = ((x.data_dir / "state/authority.pem").read_text() for x in (server, offline))
+    certificates = [each.partition("BEGIN CERTIFICATE")[2].splitlines()[3] for each in lines]
+    assert [each in trusted for each in certificates] == [False, True]
+
+
+def test_a_teams_own_base_hides_the_servers_only_once_it_is_built(start_server):
+    server = start_server(kept_builds=0)
+    failed = [start(server, "false", name="base").follow() for _ in range(3)]
+    assert version(server, "base") == ""
+    versioned(server, "own", "base", fromTemplate="base")
+    assert [version(server, each) for each in ("base", "e2bdev/base")] == ["own", ""]
+    server.api.delete("/sandlot/v1/build-cache").raise_for_status()
+    assert all("exit status 1" in each.failure() for each in failed)
+
+
+def test_a_tag_can_name_only_its_own_template(server):
+    name = build(server).name
+    for tag, status in ((f"{name}:v1", 201), (":v1", 400), ("other:v1", 400)):
+        reply = server.api.post("/templates/tags", json={"target": name, "tags": [tag]})
+        assert reply.status_code == status

@@ -1,6 +1,7 @@
 """Steps, the cache, the queue, and builds that fail."""
 
 import gzip
+import platform
 import uuid
 from pathlib import Path
 
@@ -120,6 +121,52 @@ def test_an_authority_that_a_template_trusts_is_trusted_beside_the_hosts(server)
     assert sh(server, built.name, script).split() == ["1", "1"]
 
 
+def test_a_linked_folder_of_authorities_stays_a_link(server):
+    files = member("etc/pki/certs/own.pem", b"own"), symlink("etc/ssl/certs", "../pki/certs")
+    built = build(server, **dockerfile(server, "FROM scratch\nCOPY . /", *files))
+    with Sandbox.create(built.name) as sandbox:
+        names = [each.name for each in sandbox.files.list("/etc/ssl/certs/")]
+        assert sorted(names) == ["ca-certificates.crt", "own.pem"]
+
+
+def test_what_docker_lets_pass_is_no_fault(server):
+    text = f"""FROM --platform=Linux/{platform.machine()} e2bdev/base
+        COPY --chmod=$UNSET . /nothing
+        RUN echo $http_proxy # {uuid.uuid4()}
+    """
+    for proxy, output in (("first", ["first", "/"]), ("second", [])):
+        body = dockerfile(server, text, args={"http_proxy": proxy})
+        assert build(server, step("RUN", "pwd", "nobody"), **body).said("output") == output
+
+
+def test_an_unchanged_rebuild_of_a_parent_keeps_its_childs_cache(server):
+    name = f"t{uuid.uuid4().hex[:8]}"
+    for output in ([name], []):
+        build(server, f"touch /{name}", name=name)
+        assert build(server, f"echo {name}", fromTemplate=name).said("output") == output
+
+
+def test_a_queued_build_keeps_its_files(start_server):
+    server = start_server(max_builds=1)
+    first = start(server, "echo begun; sleep 999").follow("begun")
+    queued = start(server, copy(server, "a", "/a", member("a"))).follow("waiting for its turn")
+    server.api.delete("/sandlot/v1/build-cache").raise_for_status()
+    first.cancel()
+    assert queued.follow().status == "ready"
+
+
+def test_the_cache_gives_way_to_a_build_and_to_an_upload(small_disk, start_server):
+    server = start_server(parent=small_disk, min_free_disk_mb=60, max_layer_mb=256, disk_mb=64)
+
+    def fill(name, count):
+        steps = (f"yes {name} | head -c 30M > /{name}{n}" for n in range(count))
+        server.api.delete(f"/templates/{build(server, *steps).name}").raise_for_status()
+
+    fill("old", 6)
+    fill("new", 6)
+    assert upload(server, bytes(220 << 20))
+
+
 def test_mounts_of_a_run_are_no_part_of_its_result(server):
     text = """FROM e2bdev/base AS tools
         RUN mkdir /out && echo built > /out/tool
@@ -173,6 +220,7 @@ def test_a_flood_of_output_is_cut_but_its_end_explains_the_failure(server):
         ("FROM a\nRUN <<END\nb", "line 2: unterminated heredoc"),
         ("FROM $NONE", "line 1: $NONE is empty"),
         ("ARG a=xx\n" + "ARG a=$a$a$a$a\n" * 20 + "FROM a", "line 9: the variable 'a' is"),
+        ("FROM a\nCOPY " + "a " * 4000, "line 2: an instruction can have at most"),
         ("# nothing", "Dockerfile"),
     ],
     ids=lambda each: each[:30],

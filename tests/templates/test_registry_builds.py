@@ -10,7 +10,7 @@ import pytest
 
 import sandlot
 from tests.harness import eventually
-from tests.templates import images
+from tests.templates import building, images
 from tests.templates.images import busybox_layer, file, folder, hard_link, image, symlink, tar
 from tests.templates.registry import (
     PASSWORD,
@@ -165,6 +165,21 @@ def test_a_rate_limit_is_waited_out_and_told(pulling_server, registry, serve):
         lambda it: ("manifests" in it.path and next(refusals, None)) or relay(registry, it)
     )
     assert "is limiting requests" in build(pulling_server, f"{front.address}/limited:1")[1]
+
+
+def test_a_rate_limit_holds_up_no_other_registry(pulling_server, registry, serve):
+    registry.push("stuck:1", image(*(tar(file(f"stuck{n}")) for n in range(5))))
+    limit = Answer(429, headers={"retry-after": "60"})
+
+    def answer(request):
+        is_layer = "blobs" in request.path and sum("blobs" in x.path for x in front.requests) > 1
+        return limit if is_layer else relay(registry, request)
+
+    front = serve(answer)
+    stuck = building.start(pulling_server, fromImage=f"{front.address}/stuck:1")
+    stuck.follow("is limiting requests")
+    building.build(pulling_server, fromImage=registry.push("free:1", image(tar(file("free")))))
+    assert stuck.cancel().status_code == 204
 
 
 def test_only_the_operators_mirror_passes_the_guard(start_server, registry, serve):

@@ -78,6 +78,7 @@ def test_a_start_command_that_fails_fails_the_build_with_its_output(server):
     [
         ('ENTRYPOINT ["python", "-m"]\nCMD ["http.server"]', True),
         ("CMD sleep 1.5; python -m http.server\nHEALTHCHECK CMD curl -f localhost:8000", True),
+        ('ENTRYPOINT [""]\nCMD ["python", "-m", "http.server"]', True),
         ("CMD exit 1", False),
     ],
 )

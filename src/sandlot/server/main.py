@@ -23,6 +23,7 @@ from sandlot.server.api.services import Services
 from sandlot.server.blobs import Blobs
 from sandlot.server.builds import ready_made
 from sandlot.server.builds.cache import Cache
+from sandlot.server.builds.collector import Collector
 from sandlot.server.builds.housekeeping import Housekeeping
 from sandlot.server.builds.job import Tools
 from sandlot.server.builds.queue import INTERRUPTED, Builds
@@ -116,8 +117,10 @@ def serve(settings: Settings) -> None:
             fleet, store, parts, capacity, networking, pausing, settings.max_timeout
         )
         branching = Branching(fleet, snapshots, store, machines, capacity, networking, pausing)
+        cache = Cache(layers, folder.scratch, store)
+        collector = Collector(settings, cache, templates, fleet, capacity, runtime)
         tools = Tools(
-            *(settings, Cache(layers, folder.scratch, store), machines, pool, capacity),
+            *(settings, cache, collector, machines, pool, capacity),
             *(networking, self_test, registries, web),
         )
         builds = Builds(tools, templates, store, folder.scratch, work)

@@ -36,6 +36,14 @@ class Shape:
 
 
 @dataclass(frozen=True, slots=True)
+class Authorities:
+    """What a template's files say about whom to trust."""
+
+    others: str = field(default="", repr=False)  # certificates that the host does not have
+    folder: str = "/etc/ssl/certs"  # where that path really leads
+
+
+@dataclass(frozen=True, slots=True)
 class Service:
     """What is up before a sandbox is handed over. Either command may be empty."""
 
@@ -67,7 +75,7 @@ class Build:
     user: str  # a name or id, and optionally a colon and a group's
     workdir: str | None
     shape: Shape = Shape()
-    authorities: str = field(default="", repr=False)  # those that it trusts and the host does not
+    authorities: Authorities = Authorities()
     service: Service | None = None
     saved: Saved | None = None
 

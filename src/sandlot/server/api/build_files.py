@@ -116,9 +116,9 @@ class BuildFiles:
             with tools.cache.pinning() as pins:
                 pins.update(build.layers)
                 async with self._exporting:
-                    with tools.capacity.taking_disk(
-                        sum(tools.cache.sizes[x] for x in build.layers)
-                    ):
+                    size = sum(tools.cache.sizes[each] for each in build.layers)
+                    await tools.collector.make_room(size)
+                    with tools.capacity.taking_disk(size):
                         await portable.write(build, [*map(tools.cache.path, build.layers)], draft)
             return draft.open("rb")
         finally:

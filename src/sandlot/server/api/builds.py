@@ -21,6 +21,7 @@ from sandlot.server.templates.catalogue import Templates
 from sandlot.server.templates.snapshots import Snapshots
 
 _MAX_LINES, _MAX_WAIT = 1000, 30
+_ROUTES = ("tags", "aliases")
 
 
 class Sources(BaseModel):
@@ -50,6 +51,8 @@ def add_routes(
         team_id, name = team_of(request), names.parse(body.name or body.alias or "")
         if not name or name.team_id not in (None, team_id):
             raise InvalidArgument(f"a template's name is [{team_id}/]name[:tag], {names.RULE}")
+        if name.name in _ROUTES:
+            raise InvalidArgument(f"a template cannot be called {name.name}, as a route is")
         if snapshots.has_name(team_id, name.name):
             raise AlreadyExists(f"{name.name} is a snapshot's name or id")
         tags = names.checked_tags([*filter(None, [name.tag]), *(body.tags or ())])

@@ -69,7 +69,7 @@ def add_routes(
         team_id, volumes = team_of(request), tools.machines.volumes
         own, saved = templates.listed(team_id), snapshots.search(team_id, "", "")
         users = Counter(layer for each in own for layer in _layers(each))
-        cached = tools.cache.blobs_of(team_id) - housekeeping.layers_in_use()
+        cached = tools.cache.blobs_of(team_id) - tools.collector.layers_in_use()
         homes = [x.machine.name for x in fleet.sandboxes.values() if x.team_id == team_id]
         images = [volumes.host_disk_bytes(each.id) for each in volumes.of_team(team_id)]
         in_homes = await asyncio.to_thread(

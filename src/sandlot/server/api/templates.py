@@ -46,14 +46,15 @@ def add_routes(
     @app.get("/templates/aliases/{name:path}")
     async def exists(request: Request, name: str) -> models.Named:
         """Only once a sandbox can be made from it."""
-        template = templates.get(team_of(request), name)
+        template = templates.usable(team_of(request), name) or templates.get(team_of(request), name)
         if template.team_id and (":" in name or not template.tags):
             templates.resolve(team_of(request), name)
         return models.Named.of(template)
 
     @app.post("/templates/tags", status_code=201)
     async def assign_tags(request: Request, body: models.AssignTags) -> models.Assigned:
-        tags = names.checked_tags(each.rpartition(":")[2] for each in body.tags)
+        own = f"{body.target.partition(':')[0]}:".lower()
+        tags = names.checked_tags(each.lower().removeprefix(own) for each in body.tags)
         build = await work.see_through(templates.assign_tags(team_of(request), body.target, tags))
         return models.Assigned(buildID=build.id, tags=list(tags))
 

@@ -1,7 +1,7 @@
 """What a step can do to a stage. Each is taken from the cache where it can be."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from sandlot.server.builds import machine
@@ -13,7 +13,7 @@ from sandlot.server.layers.editor import Editor, Owner, editing
 from sandlot.server.layers.erofs import Parts
 from sandlot.server.layers.reader import Stack, resolve
 from sandlot.server.layers.workers import LAYERS, Output
-from sandlot.server.model import Size
+from sandlot.server.model import Authorities, Size
 from sandlot.server.runtime import Export
 from sandlot.server.sandboxes.console import Console, Order
 from sandlot.server.tasks import uncancelled
@@ -107,16 +107,22 @@ async def copy(job: Job, stage: Stage, source: Sequence[str], order: Copy) -> St
 
 
 async def run(
-    job: Job, stage: Stage, order: Order, loan: Loan | None = None, internet: bool = True
+    job: Job,
+    stage: Stage,
+    order: Order,
+    loan: Loan | None = None,
+    internet: bool = True,
+    unkeyed: Mapping[str, str] = {},
 ) -> Stage:
+    """`unkeyed` are variables that the cache takes no notice of."""
     tools, loan = job.tools, loan or Loan()
 
-    def survey(stack: Stack) -> tuple[str, list[Parts], list[Parts]]:
+    def survey(stack: Stack) -> tuple[Authorities, list[Parts], list[Parts]]:
         lent = [resolve(path, stack.target) for path in loan.paths]
         above = {path[:depth] for path in lent for depth in range(1, len(path))}
         omit = [*lent, *(resolve(path, lambda _: None) for path in trust.NEVER_BUILT)]
         stubs = [path for path in above if not stack.find(path)]
-        return tools.machines.parts.trust.others_in(stack), omit, stubs
+        return tools.machines.parts.trust.of(stack), omit, stubs
 
     async def make() -> Made:
         authorities, omit, stubs = await job.look(stage.layers, survey)
@@ -126,7 +132,9 @@ async def run(
         with job.draft() as draft:
             async with machine.started(job, system, size, for_layer=True) as guest:
                 async with machine.connected(job, guest, internet):
-                    await Console(guest, size.memory_mb, system.disk_mb).run(order, job.log.output)
+                    await Console(guest, size.memory_mb, system.disk_mb).run(
+                        replace(order, env={**unkeyed, **order.env}), job.log.output
+                    )
                 export = Export(draft, job.room(), omit, stubs)
                 changed = await tools.machines.runtime.export(guest, export)
             return await job.keep(draft) if changed else None, None
@@ -160,7 +168,7 @@ async def shallow(job: Job, stage: Stage) -> Stage:
                 layers=job.paths(layers),
                 beneath=job.paths(beneath),
                 target=Output(draft),
-                max_bytes=job.tools.capacity.spare_disk(),
+                max_bytes=job.tools.collector.room(),
             )
             return await job.keep(draft) if changed else None, None
 

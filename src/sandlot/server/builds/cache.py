@@ -96,12 +96,15 @@ class Cache:
         blobs = (self._entries[key].blob for key in self.keys_of(team_id))
         return {blob for blob in blobs if blob in self.sizes and blob}
 
-    async def trim(self, in_use: Collection[str], budget: int, hard: bool) -> None:
-        """Only what nothing else uses counts. With `hard`, fresh uploads can go too."""
+    async def trim(self, in_use: Collection[str], budget: int, wanted: int, hard: bool) -> int:
+        """Lets go of `wanted` bytes, or more to meet the budget. With `hard`, of fresh uploads too.
+
+        Only what nothing else uses counts. Returns how much of that is left.
+        """
         safe = {*in_use}.union(*self._pins.values())
         users = Counter(x.blob for x in self._entries.values() if x.blob and x.blob not in safe)
         total, count = sum(self.sizes.get(blob, 0) for blob in users), len(self._entries)
-        recent, gone = now() - _UPLOAD_GRACE, []
+        recent, gone, budget = now() - _UPLOAD_GRACE, [], min(budget, total - wanted)
         for entry in self._entries.values():
             if total <= budget and count <= MAX_ENTRIES:
                 break
@@ -116,6 +119,7 @@ class Cache:
         touched, self._touched = self._touched & self._entries.keys(), set()
         if touched:
             await self._store.run(rows.put, [self._entries[key] for key in touched])
+        return total
 
     def discard_unused(self, in_use: Collection[str]) -> dict[Path, Path]:
         """Moves them aside at once, for the caller to delete. Returns where each was and is."""

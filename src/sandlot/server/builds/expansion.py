@@ -12,6 +12,7 @@ _SECONDS = 10
 
 async def expand(word: str, env: Mapping[str, str], escape: str, raw: bool = False) -> str:
     if words.is_cheap(word, env):
+        await asyncio.sleep(0)
         return words.expand(word, env, escape, raw)
     try:
         async with asyncio.timeout(_SECONDS):

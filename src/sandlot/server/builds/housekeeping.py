@@ -1,4 +1,4 @@
-"""Frees what no template, sandbox or build uses, and keeps builds from filling the host's disk."""
+"""Retires old builds, deletes templates, and keeps builds from filling the host's disk."""
 
 import asyncio
 import shutil
@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from sandlot.server.builds.queue import Builds
 from sandlot.server.errors import InvalidArgument
-from sandlot.server.model import MIB, Build, Template
+from sandlot.server.model import Template
 from sandlot.server.sandboxes.fleet import Fleet
 from sandlot.server.tasks import every
 from sandlot.server.templates import names
@@ -36,65 +36,34 @@ class Housekeeping:
         self._builds.ended.clear()
         await self._fleet.work.see_through(self.tidy())
 
-    def _shortfall(self) -> int:
-        """In bytes, below the floor."""
-        return (self._tools.settings.min_free_disk_mb - self._tools.capacity.free_disk_mb()) * MIB
-
     async def _guard_disk(self) -> None:
-        if self._builds.running() and self._shortfall() > 0:
-            await self._fleet.work.see_through(self.tidy())
-            if self._shortfall() > 0:
+        collector = self._tools.collector
+        if self._builds.running() and collector.spare() < 0:
+            await collector.collect()
+            if collector.spare() < 0:
                 why = "the host's disk is nearly full (min_free_disk_mb)"
                 self._builds.stop_all(why, active_only=True)
-
-    def _known(self) -> list[Build]:
-        return [x.build for template in self._templates.all() for x in template.builds.values()]
-
-    def layers_in_use(self) -> set[str]:
-        builds = [*self._known(), *(each.build for each in self._fleet.systems())]
-        return {layer for build in builds for layer in build.layers}
 
     async def tidy(self) -> int:
         """Returns how many bytes of layers it freed. Must not be cancelled."""
         async with self._tidying:
-            tools, cache = self._tools, self._tools.cache
+            tools = self._tools
             await self._builds.settle()
             in_use = {each.build.id for each in self._fleet.systems()}
             await self._templates.tidy(tools.settings.kept_builds, in_use)
-            live = {build.id for build in self._known()}
+            live = {build.id for build in tools.collector.known()}
             base = self._templates.resolve(None, names.BASE)
             tools.pool.keep_only(lambda build: build.id in live, otherwise=base)
+            await self._remove_unused_parts()
+            return await tools.collector.collect()
 
-            # Near the floor, the cache gives way before anything is refused.
-            budget, layers = tools.settings.build_cache_mb * MIB, self.layers_in_use()
-            if (wanted := self._shortfall() + tools.settings.min_free_disk_mb * MIB) > 0:
-                spare = sum(size for blob, size in cache.sizes.items() if blob not in layers)
-                budget = min(budget, spare - wanted)
-            await cache.trim(layers, budget, hard=self._shortfall() > 0)
-            return await self._remove_unused()
-
-    async def _remove_unused(self) -> int:
-        tools, parts = self._tools, self._tools.machines.parts
-        before = sum(tools.cache.sizes.values())
-        moved = tools.cache.discard_unused(self.layers_in_use())
-        freed = before - sum(tools.cache.sizes.values())
-        known = self._known()
-        if not self._builds.running():  # their sandboxes may have either
+    async def _remove_unused_parts(self) -> None:
+        parts, known = self._tools.machines.parts, self._tools.collector.known()
+        if not self._builds.running():  # their sandboxes may have any
             parts.keep_only([*self._fleet.systems(), *(x.saved for x in known if x.saved)])
         saved = {*self._builds.running(), *(x.id for x in known if x.saved)}
-        folders = [each for each in parts.services.iterdir() if each.name not in saved]
-
-        def remove() -> None:
-            for path in moved.values():
-                path.unlink()
-            for folder in folders:
-                shutil.rmtree(folder)
-
-        if moved:
-            await tools.machines.runtime.release(moved.keys())
-        if moved or folders:
-            await asyncio.to_thread(remove)
-        return freed
+        for folder in [each for each in parts.services.iterdir() if each.name not in saved]:
+            await asyncio.to_thread(shutil.rmtree, folder)
 
     async def clear_cache(self, team_id: str) -> int:
         await self._tools.cache.forget(self._tools.cache.keys_of(team_id))

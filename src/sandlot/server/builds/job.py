@@ -2,13 +2,15 @@
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from sandlot.server.builds.cache import Cache, key_of
+from sandlot.server.builds.collector import Collector
 from sandlot.server.builds.log import BuildLog
 from sandlot.server.errors import InvalidArgument
 from sandlot.server.folder import discard
@@ -38,6 +40,7 @@ class Tools:
 
     settings: Settings
     cache: Cache
+    collector: Collector
     machines: Machines
     pool: Pool
     capacity: Capacity
@@ -45,7 +48,13 @@ class Tools:
     self_test: SelfTest
     registries: Registries
     web: Web
-    transfers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_TRANSFERS))
+    _turns: WeakValueDictionary[object, asyncio.Semaphore] = field(
+        default_factory=WeakValueDictionary
+    )
+
+    def turns(self, *subject: object) -> asyncio.Semaphore:
+        """Each subject has its own, so that a registry that is slow holds up no other."""
+        return self._turns.setdefault(subject, asyncio.Semaphore(_TRANSFERS))
 
     def check(self, shape: Shape) -> None:
         """More CPUs than the host has are no fault: its sandboxes get all that there are."""
@@ -70,6 +79,7 @@ class Job:
     log: BuildLog
     scratch: Path
     pins: set[str]
+    uploads: Mapping[str, str]  # the digest of each that it names, by the client's hash
     template: Callable[[str], Awaitable[Build]]  # finds another, whose layers then stay
     force: bool = False  # from here on, nothing is taken from the cache
     total: int = 0
@@ -120,7 +130,7 @@ class Job:
 
     def room(self) -> int:
         """The most that one more layer may take."""
-        return min(self.tools.settings.max_layer_mb * MIB, self.tools.capacity.spare_disk())
+        return min(self.tools.settings.max_layer_mb * MIB, self.tools.collector.room())
 
     async def look(self, layers: Sequence[str], question: Callable[[Stack], T]) -> T:
         def look() -> T:

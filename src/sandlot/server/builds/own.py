@@ -51,7 +51,7 @@ class OwnTemplates:
         self, team_id: str | None, reference: str, seconds: float | None = _FIRST_USE_SECONDS
     ) -> None:
         """Builds the one that this names, if it is yet to be built."""
-        template = self._templates.find(team_id, reference)
+        template = self._templates.usable(team_id, reference)
         if template and template.id in ON_FIRST_USE and not template.tags:
             await self.build(template.id, ON_FIRST_USE[template.id], seconds)
 

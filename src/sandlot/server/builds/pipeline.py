@@ -54,12 +54,12 @@ async def _like_e2b(job: Job, stage: Stage) -> Stage:
 
 
 async def _with_service(job: Job, stage: Stage, recipe: Recipe) -> Stage:
+    healthcheck = stage.service.ready if stage.service and stage.service_is_optional else ()
+    check = recipe.ready or " ".join(healthcheck)
+    if wanted := [x for x in furnishing.FOR_READY_CHECKS if re.search(rf"\b{x} ", check)]:
+        stage = await furnishing.with_programs(job, stage, wanted)
     if not (recipe.start or recipe.ready):
         return stage
-    if wanted := [
-        x for x in furnishing.FOR_READY_CHECKS if re.search(rf"\b{x} ", recipe.ready or "")
-    ]:
-        stage = await furnishing.with_programs(job, stage, wanted)
     ready = await e2b_steps.shell(job, stage, recipe.ready) if recipe.ready else ()
     if stage.service and not recipe.start:
         own = replace(stage.service, ready=ready)
@@ -78,16 +78,14 @@ async def _finish(job: Job, stage: Stage) -> Build:
     has_home = await job.look(
         stage.layers, lambda x: bool((y := x.follow(user.home)) and y.is_folder)
     )
-    stage = await actions.shallow(
-        job, stage.above(await actions.new_layer(job, stage.layers, identify))
-    )
+    stage = stage.above(await actions.new_layer(job, stage.layers, identify))
     built = replace(
         job.build,
         layers=stage.layers,
         env=stage.env,
         user=stage.user,
         workdir=stage.workdir or (None if has_home else "/"),
-        authorities=await job.look(stage.layers, job.tools.machines.parts.trust.others_in),
+        authorities=await job.look(stage.layers, job.tools.machines.parts.trust.of),
         service=stage.service,
     )
     if not built.service:

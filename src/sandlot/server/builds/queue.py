@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sandlot.server.builds import log as logs
-from sandlot.server.builds import pipeline
+from sandlot.server.builds import pipeline, sources
 from sandlot.server.builds.job import Job, Tools
 from sandlot.server.builds.log import BuildLog
 from sandlot.server.builds.own import OwnTemplates
@@ -148,6 +148,8 @@ class Builds:
             pins.update(build.layers)
             return build
 
+        uploads = sources.uploads(self.tools.cache, team_id, recipe)
+        pins.update(uploads.values())  # it may be in the queue for hours
         if team_id and self._places.locked():
             run.log.note(f"waiting for its turn: max_builds is {self.tools.settings.max_builds}")
         # The server's own do not queue, since a build that has a place may be waiting for one.
@@ -157,7 +159,9 @@ class Builds:
             timer = asyncio.get_running_loop().call_later(seconds, run.stop, why)
             scratch = Path(tempfile.mkdtemp(dir=self._scratch))
             try:
-                job = Job(self.tools, team_id, record.build, run.log, scratch, pins, template)
+                job = Job(
+                    self.tools, team_id, record.build, run.log, scratch, pins, uploads, template
+                )
                 return await pipeline.build(job, recipe)
             finally:
                 timer.cancel()

@@ -48,7 +48,9 @@ async def _save(job: Job, guest: Machine, system: System, size: Size, folder: Pa
     await guest.freeze()
     await asyncio.to_thread(folder.mkdir)
     disk = guest.host_disk_bytes() + guest.unwritten_bytes()
-    with tools.capacity.taking_disk(2 * disk + await asyncio.to_thread(guest.saved_memory_bytes)):
+    needed = 2 * disk + await asyncio.to_thread(guest.saved_memory_bytes)
+    await tools.collector.make_room(needed)
+    with tools.capacity.taking_disk(needed):
         await tools.machines.runtime.save(guest, folder, memory=True)
         await guest.stop()
         screen = tools.networking.policy(EgressPolicy(), True).screen

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sandlot.server.builds import actions
-from sandlot.server.builds.cache import UPLOAD, key_of
+from sandlot.server.builds.cache import UPLOAD, Cache, key_of
 from sandlot.server.builds.job import Job, Made
+from sandlot.server.builds.recipe import Recipe
 from sandlot.server.builds.stage import Stage
 from sandlot.server.errors import InvalidArgument, NotFound, TooLarge
 from sandlot.server.images.credentials import Credentials
@@ -42,19 +43,20 @@ def _blamed(subject: str) -> Iterator[None]:
 
 
 async def _unpack(job: Job, archive: Path, part: Layer, purpose: str) -> Made:
-    with job.draft() as draft:
-        has_files = await workers.run(
-            LAYERS,
-            "unpack_an_archive",
-            archive=archive,
-            offset=part.offset,
-            size=part.size,
-            purpose=purpose,
-            digests=[part.digest if part.offset else "", part.diff_id],
-            target=Output(draft),
-            max_bytes=job.room(),
-        )
-        return await job.keep(draft) if has_files else None, None
+    async with job.tools.turns("unpacking"):
+        with job.draft() as draft:
+            has_files = await workers.run(
+                LAYERS,
+                "unpack_an_archive",
+                archive=archive,
+                offset=part.offset,
+                size=part.size,
+                purpose=purpose,
+                digests=[part.digest if part.offset else "", part.diff_id],
+                target=Output(draft),
+                max_bytes=job.room(),
+            )
+            return await job.keep(draft) if has_files else None, None
 
 
 async def _stage(job: Job, image: Image, fetch: Callable[[Layer], Awaitable[Made]]) -> Stage:
@@ -62,9 +64,8 @@ async def _stage(job: Job, image: Image, fetch: Callable[[Layer], Awaitable[Made
 
     async def one(layer: Layer) -> str | None:
         async def make() -> Made:
-            async with job.tools.transfers:
-                with _blamed(f"the layer {(layer.digest or layer.diff_id)[:19]}"):
-                    return await fetch(layer)
+            with _blamed(f"the layer {(layer.digest or layer.diff_id)[:19]}"):
+                return await fetch(layer)
 
         return (await job.memo(("layer", layer.diff_id), make, forcible=False)).blob
 
@@ -92,10 +93,11 @@ async def pull(
     async def fetch(layer: Layer) -> Made:
         if layer.size > (room := job.room()):
             raise TooLarge(f"it is larger than {room // MIB:,} MiB")
-        say(f"fetching {layer.digest[:19]}, {layer.size / MIB:,.1f} MiB")
-        with job.draft() as blob:
-            await registries.download(reference, credentials, layer, blob, say)
-            return await _unpack(job, blob, layer, "layer")
+        async with job.tools.turns(job.team_id, reference.registry):
+            say(f"fetching {layer.digest[:19]}, {layer.size / MIB:,.1f} MiB")
+            with job.draft() as blob:
+                await registries.download(reference, credentials, layer, blob, say)
+                return await _unpack(job, blob, layer, "layer")
 
     entry = await job.memo(("image", str(reference)), resolve)
     image = _image(entry.value)
@@ -106,12 +108,17 @@ async def pull(
         raise
 
 
+def uploads(cache: Cache, team_id: str | None, recipe: Recipe) -> dict[str, str]:
+    """The digests of those that it names, and that are there."""
+    hashes = (getattr(each, "files_hash", None) for each in (recipe.base, *recipe.steps))
+    found = {each: cache.get(upload_key(team_id, each)) for each in hashes if each}
+    return {files_hash: entry.blob for files_hash, entry in found.items() if entry and entry.blob}
+
+
 def _uploaded(job: Job, files_hash: str) -> str:
-    entry = job.tools.cache.get(upload_key(job.team_id, files_hash))
-    if not (entry and entry.blob):
+    if files_hash not in job.uploads:
         raise NotFound(f"the files {files_hash[:12]} were not uploaded, or have expired")
-    job.pins.add(entry.blob)
-    return entry.blob
+    return job.uploads[files_hash]
 
 
 async def _or_forget(job: Job, files_hash: str, work: Awaitable[T]) -> T:

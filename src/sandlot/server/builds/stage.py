@@ -23,8 +23,9 @@ class Stage:
 
     @classmethod
     def of(cls, build: Build) -> Self:
-        history = key_of(build.layers)
-        return cls(build.layers, history, build.env, build.user, build.workdir, build.service)
+        """Without its top layer, which only names the build. A bootstrapped `base` has no other."""
+        layers = build.layers[:-1] or build.layers
+        return cls(layers, key_of(layers), build.env, build.user, build.workdir, build.service)
 
     def above(self, layer: str | None, *step: object) -> Self:
         layers = (*self.layers, layer) if layer else self.layers

@@ -34,6 +34,7 @@ class Uploads:
         """`length` is 0 if it is not known."""
         cache, draft = self._tools.cache, self._scratch / f"upload-{uuid.uuid4()}"
         self._check(length)
+        await self._tools.collector.make_room(length)
         with self._tools.capacity.taking_disk(length):
             pass
         try:
@@ -43,6 +44,7 @@ class Uploads:
                     piece += chunk
                     if len(piece) >= _PIECE:
                         self._check(file.tell() + len(piece))
+                        await self._tools.collector.make_room(len(piece))
                         with self._tools.capacity.taking_disk(len(piece)):
                             await uncancelled(asyncio.to_thread(file.write, piece))
                         piece.clear()

@@ -7,6 +7,7 @@ import hashlib
 import io
 import json
 import re
+import struct
 import tarfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -20,7 +21,9 @@ from sandlot.server.images.documents import mapping, sequence, shown, text, text
 from sandlot.server.images.manifests import Descriptor, Image
 from sandlot.server.images.members import Members
 from sandlot.server.images.reference import Reference
+from sandlot.server.layers import streams
 
+_SKIPPABLE_FRAME = 0x184D2A50
 _REF_NAME = "org.opencontainers.image.ref.name"
 _FULL_NAME = "io.containerd.image.name"  # beside it, Docker gives only the tag as _REF_NAME
 
@@ -176,6 +179,9 @@ def _add_layer(file: BinaryIO, produce: Callable[[BinaryIO], None]) -> tuple[dic
     with zstandard.ZstdCompressor().stream_writer(cast(BinaryIO, stored), closefd=False) as zstd:
         plain = _Hashing(zstd.write)
         produce(cast(BinaryIO, plain))
+    if (lacking := streams.least_packed(plain.tell()) - stored.tell()) > 0:
+        # Or an import would take a layer of zeros for a decompression bomb.
+        stored.write(struct.pack("<II", _SKIPPABLE_FRAME, lacking) + bytes(lacking))
     file.write(_padding(size := stored.tell()))
     end = file.tell()
     file.seek(start)

@@ -41,7 +41,7 @@ def _matches(source: Stack, pattern: str) -> list[str]:
             for name in (_names(source, path, wanted) if _WILDCARD.search(part) else [part])
         ]
     present = [path for path in found if source.follow(path)]
-    if not present and not _WILDCARD.search(pattern):
+    if not present and found != [""] and not _WILDCARD.search(pattern):
         raise InvalidArgument(f"{pattern[:200]!r} was not found, or .dockerignore leaves it out")
     return present
 

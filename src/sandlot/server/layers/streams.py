@@ -82,6 +82,10 @@ def most_unpacked(size: int, max_bytes: int) -> int:
     return min(max_bytes, ANY_RATIO_BYTES + MAX_RATIO * size)
 
 
+def least_packed(size: int) -> int:
+    return -((ANY_RATIO_BYTES - size) // MAX_RATIO)
+
+
 def too_large(size: int, max_bytes: int) -> TooLarge:
     if most_unpacked(size, max_bytes) < max_bytes:
         return TooLarge(f"it expands more than {MAX_RATIO} times, as a decompression bomb does")

@@ -45,11 +45,6 @@ class Capacity:
     def free_disk_mb(self) -> int:
         return shutil.disk_usage(self._settings.data_dir).free // MIB
 
-    def spare_disk(self) -> int:
-        """In bytes, above the floor. Raises DiskFull if there are none."""
-        with self.taking_disk(MIB):
-            return (self.free_disk_mb() - self._settings.min_free_disk_mb) * MIB
-
     def shortage(self) -> str | None:
         """What the host is really short of, whatever has been promised."""
         if (free := self.free_disk_mb()) < self._settings.min_free_disk_mb:

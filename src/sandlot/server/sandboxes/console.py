@@ -77,6 +77,13 @@ class Console:
         if failure := (await exits.explain(event, self.machine, *self._limits)).error:
             raise CommandFailed(failure)
 
+    async def _or_root(self, home: str) -> str:
+        try:
+            await filesystem.stat(self._agent, home)
+        except AgentError:
+            return "/"
+        return home
+
     async def _launch(self, order: Order) -> processes.Launch:
         files = await filesystem.accounts(self._agent, 0) or (0, b"", b"")
         user = Accounts(*files[1:]).identity(order.user)
@@ -91,7 +98,7 @@ class Console:
             uid=user.uid,
             gid=user.gid,
             groups=user.groups,
-            cwd=order.workdir or user.home,
+            cwd=order.workdir or await self._or_root(user.home),
             argv=order.argv,
             envp=[f"{name}={value}" for name, value in env.items()],
             input=Input.NONE,

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from sandlot.server.model import (
+    Authorities,
     Build,
     BuildFailure,
     BuildLine,
@@ -30,7 +31,7 @@ def put(connection: sa.Connection, record: BuildRecord) -> None:
         "default_user": build.user,
         "workdir": build.workdir,
         "shape": asdict(build.shape),
-        "authorities": build.authorities,
+        "authorities": asdict(build.authorities),
         "service": build.service and asdict(build.service),
         "saved": build.saved and asdict(build.saved),
         "failure": record.failure and asdict(record.failure),
@@ -45,7 +46,8 @@ def _build(row: sa.Row[*tuple[Any, ...]]) -> Build:
     commands = {name: tuple(row.service[name]) for name in ("start", "ready") if row.service}
     return Build(
         *(row.id, row.template_id, row.name, tuple(row.layers), row.env),
-        *(row.default_user, row.workdir, Shape(**row.shape or {}), row.authorities or ""),
+        *(row.default_user, row.workdir, Shape(**row.shape or {})),
+        authorities=Authorities(**row.authorities or {}),
         service=row.service and Service(**row.service | commands),
         saved=row.saved and Saved(**row.saved),
     )

@@ -48,7 +48,7 @@ builds = sa.Table(
     sa.Column("updated_at", sa.BigInteger),
     sa.Column("status", sa.String, nullable=False, server_default="ready"),
     sa.Column("shape", sa.JSON),
-    sa.Column("authorities", sa.String),
+    sa.Column("authorities", sa.JSON),
     sa.Column("service", sa.JSON),
     sa.Column("saved", sa.JSON),
     sa.Column("tags", sa.JSON),

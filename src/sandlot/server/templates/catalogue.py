@@ -17,6 +17,7 @@ from sandlot.server.errors import (
     WrongState,
 )
 from sandlot.server.model import (
+    SECOND,
     Build,
     BuildRecord,
     BuildStatus,
@@ -33,6 +34,7 @@ from sandlot.server.templates.names import BASE, DEFAULT_TAG
 MAX_TEMPLATES = 10_000  # of a team
 MAX_TAGS = 1000  # of a template
 MAX_UNFINISHED = 2000  # builds of a team
+_FAILURES_KEPT = 3600 * SECOND
 
 
 def _missing(reference: str, why: str = "") -> NotFound:
@@ -88,8 +90,14 @@ class Templates:
             raise PermissionDenied(f"template {template.full_name} belongs to {whose}")
         return template
 
+    def usable(self, team_id: str | None, reference: str) -> Template | None:
+        """As `find`, but a team's own hides the server's only once it has been built."""
+        found = self.find(team_id, reference)
+        return found if found is None or found.tags else self.find(None, reference) or found
+
     def resolve(self, team_id: str | None, reference: str) -> Build:
-        template, name = self.get(team_id, reference), names.parse(reference)
+        template = self.usable(team_id, reference) or self.get(team_id, reference)
+        name = names.parse(reference)
         wanted = (name and name.tag) or DEFAULT_TAG
         if template.team_id is None and wanted == "latest":
             wanted = DEFAULT_TAG
@@ -235,13 +243,14 @@ class Templates:
 
 
 def _surplus(template: Template, kept: int) -> list[BuildRecord]:
-    """The very last stays, since its caller is yet to hear how it went."""
+    """The very last stays, as do recent failures: their callers are yet to hear how they went."""
     tagged = {tag.build_id for tag in template.tags.values()}
     *older, _ = template.builds.values()
     surplus = []
     for status in (BuildStatus.READY, BuildStatus.ERROR):
         surplus += [x for x in reversed(older) if x.status is status and x.id not in tagged][kept:]
-    return surplus
+    recent = now() - _FAILURES_KEPT
+    return [each for each in surplus if not (each.failure and each.updated_at > recent)]
 
 
 def _check_tag_count(template: Template | None, tags: Sequence[str]) -> None:

@@ -7,11 +7,13 @@ import asyncio
 import re
 import uuid
 from collections.abc import Collection
+from posixpath import basename, dirname
 
 from sandlot.server.blobs import Blobs
 from sandlot.server.folder import DataFolder
 from sandlot.server.layers.editor import editing
-from sandlot.server.layers.reader import Stack
+from sandlot.server.layers.reader import Stack, resolve
+from sandlot.server.model import Authorities
 from sandlot.server.network import NAMESERVER
 from sandlot.server.tasks import uncancelled
 
@@ -27,6 +29,9 @@ NEVER_BUILT = (_RESOLVER, _OURS, _HOOK, *_MOUNT_POINTS)  # no step's changes to 
 
 _BUNDLES = (BUNDLE, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 _MAX_BUNDLE = 1 << 20
+# A step can leave the host's authorities in its layer. These marks keep them from passing for the
+# template's own, which every server would trust.
+_BEGIN, _END = b"# From Sandlot's host:\n", b"\n# End of those from Sandlot's host.\n"
 _CERTIFICATE = re.compile(
     rb"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----"
 )
@@ -40,30 +45,32 @@ class Trust:
     def __init__(self, folder: DataFolder, blobs: Blobs, authorities: bytes) -> None:
         self.blobs = blobs
         self._folder = folder
-        self._authorities = authorities
+        self._authorities = _BEGIN + authorities.rstrip() + _END
         self._known = _certificates(authorities).keys()
         self._making = asyncio.Lock()
-        self.plain = self._make("")
-        self._layers = {"": self.plain}  # by what a template trusts besides
+        self.plain = self._make(Authorities())
+        self._layers = {Authorities(): self.plain}
 
-    def others_in(self, template: Stack) -> str:
-        """The authorities that its files name and the host does not. It blocks."""
+    def of(self, template: Stack) -> Authorities:
+        """It blocks."""
         bundle = next(filter(None, (template.read(each, _MAX_BUNDLE) for each in _BUNDLES)), b"")
-        found = _certificates(bundle).items()
-        return "".join(f"{text.decode()}\n" for body, text in found if body not in self._known)
+        own = b"".join(part.rpartition(_END)[2] for part in bundle.split(_BEGIN))
+        found = _certificates(own).items()
+        others = "".join(f"{text.decode()}\n" for body, text in found if body not in self._known)
+        return Authorities(others, "/" + "/".join(resolve(dirname(BUNDLE), template.target)))
 
-    async def layer(self, others: str) -> str:
-        if others not in self._layers:
+    async def layer(self, wanted: Authorities) -> str:
+        if wanted not in self._layers:
             async with self._making:
-                if others not in self._layers:
-                    self._layers[others] = await uncancelled(asyncio.to_thread(self._make, others))
-        return self._layers[others]
+                if wanted not in self._layers:
+                    self._layers[wanted] = await uncancelled(asyncio.to_thread(self._make, wanted))
+        return self._layers[wanted]
 
     def keep_only(self, digests: Collection[str]) -> None:
         if not self._making.locked():
             self.blobs.keep_only({*self._layers.values(), *digests})
 
-    def _make(self, others: str) -> str:
+    def _make(self, wanted: Authorities) -> str:
         """The same authorities give the same digest."""
         image = self._folder.scratch / f"trust-{uuid.uuid4()}"
         hook = f"#!/bin/sh\n# The bundle has just been remade.\ncat {_OURS} >>{BUNDLE}\n"
@@ -71,7 +78,8 @@ class Trust:
             with editing((), image) as editor:
                 editor.now = 0
                 editor.write(_RESOLVER, f"nameserver {NAMESERVER}\n".encode())
-                editor.write(BUNDLE, self._authorities + others.encode())
+                bundle = f"{wanted.folder}/{basename(BUNDLE)}"
+                editor.write(bundle, self._authorities + wanted.others.encode())
                 editor.write(_OURS, self._authorities)
                 editor.write(_HOOK, hook.encode(), 0o755)
                 for path in _MOUNT_POINTS:

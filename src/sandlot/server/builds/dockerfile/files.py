@@ -42,7 +42,7 @@ async def copy(job: Job, state: State, instruction: Instruction, layers_of: Laye
     if spec := flags.get("chown"):
         state.stage = await users.with_ours(job, state.stage, spec)
         owner = await users.owner(job, state.stage, spec)
-    mode = _octal(flags["chmod"], "--chmod") if "chmod" in flags else None
+    mode = _octal(flags["chmod"], "--chmod") if flags.get("chmod") else None
     destination = await state.path(instruction.args[-1])
     words = [each for each in instruction.args[:-1] if instruction.is_json or each[:2] != "<<"]
     paths = [await state.expand(word) for word in words]

@@ -21,6 +21,7 @@ PROXY_ARGS = frozenset(
     for case in (str.lower, str.upper)
 )
 _PLATFORM = f"linux/{ARCHITECTURE}"
+_MACHINES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}
 _PLATFORM_ARGS = {
     f"{side}{name}": value
     for side in ("BUILD", "TARGET")
@@ -142,7 +143,8 @@ async def _connect(
         if section.name and section.name in earlier:
             raise InvalidArgument(f"two stages are named {section.name[:100]}")
         platform = await expansion.expand(section.first.flags.get("platform", ""), outer, escape)
-        if platform and not f"{platform}/".startswith((f"{_PLATFORM}/", f"{ARCHITECTURE}/")):
+        machine = platform.lower().removeprefix("linux").strip("/").partition("/")[0]
+        if machine and _MACHINES.get(machine, machine) != ARCHITECTURE:
             raise Unsupported(f"this host builds for {_PLATFORM}, and not {platform[:50]}")
         section.origin = await origin(section.first.args[0], is_from=True)
     for each in section.instructions:

@@ -134,16 +134,16 @@ class Stages:
         elif heredocs:
             args = ("\n".join([args[0], *(each.content + each.name for each in heredocs)]),)
         proxies = {name: x for name, x in self._plan.given.items() if name in plan.PROXY_ARGS}
-        argv, env = _argv(state, args, instruction.is_json), proxies | state.scope
-        order = Order(argv, state.user, state.workdir, env, login=False)
+        argv = _argv(state, args, instruction.is_json)
+        order = Order(argv, state.user, state.workdir, state.scope, login=False)
         internet = instruction.flags.get("network") != "none"
-        state.stage = await actions.run(job, state.stage, order, loan, internet)
+        state.stage = await actions.run(job, state.stage, order, loan, internet, proxies)
 
     async def _finish(self, state: State) -> Stage:
         """As in E2B, sandboxes default to `user` at home. Their service runs as in Docker."""
         stage = await furnishing.furnished(self._job, state.stage, like_e2b=False)
         if state.has_own_command:
-            argv = state.entrypoint + state.cmd
+            argv = (() if state.entrypoint == ("",) else state.entrypoint) + state.cmd
             service = Service(argv, state.healthcheck, state.user, state.workdir) if argv else None
             stage = replace(stage, service=service, service_is_optional=True)
         return replace(stage, user=stage.user or USER)

@@ -12,11 +12,14 @@ from e2b_dockerfile_utils import (
     parse_dockerfile_ast,
 )
 
+from sandlot.server.builds.dockerfile import words
 from sandlot.server.errors import InvalidArgument, TooLarge, Unsupported
 from sandlot.server.sandboxes import inputs
 
 MAX_BYTES = 512 << 10
 MAX_INSTRUCTIONS = 1000
+MAX_PATTERNS = 1000
+MAX_WORDS = 3000  # of one instruction
 MAX_MOUNTS = 16
 
 _COPYING = ("chown", "chmod", "link")
@@ -78,6 +81,8 @@ def parse(text: str) -> tuple[list[Instruction], str]:
         raise InvalidArgument(f"the Dockerfile cannot be read: {str(error)[:300]}") from None
     if len(tree.instructions) > MAX_INSTRUCTIONS:
         raise TooLarge(f"a Dockerfile can have at most {MAX_INSTRUCTIONS:,} instructions")
+    if len(words.PATTERN.findall(text)) > MAX_PATTERNS:
+        raise TooLarge(f"a Dockerfile can have at most {MAX_PATTERNS:,} variables with a pattern")
     checked = []
     for each in tree.instructions:
         with at_line(each.start_line):
@@ -103,6 +108,8 @@ def _checked(parsed: DockerfileInstruction) -> Instruction:
         raise TooLarge(f"RUN can have at most {MAX_MOUNTS} mounts")
     if flags.get("network", "default") not in ("default", "none"):
         raise Unsupported("RUN --network can be default or none")
+    if len(parsed.args) > MAX_WORDS:
+        raise TooLarge(f"an instruction can have at most {MAX_WORDS:,} words")
     for argument in parsed.args:
         inputs.check_text(argument, f"an argument of {name}", MAX_BYTES)
     _check_arguments(parsed)

@@ -9,11 +9,11 @@ from sandlot.server.errors import InvalidArgument, TooLarge
 
 MAX_EXPANDED = 1 << 20
 _CHEAP_WORD = 8192
-_PATTERN = re.compile(r"\$\{[^{}:+?-]*[#%/]")  # becomes a regular expression
+PATTERN = re.compile(r"\$\{\$?[^${}:+?-]*[#%/]")  # becomes a regular expression
 
 
 def is_cheap(word: str, env: Mapping[str, str]) -> bool:
-    if len(word) > _CHEAP_WORD or _PATTERN.search(word):
+    if len(word) > _CHEAP_WORD or PATTERN.search(word):
         return False
     return "$" not in word or word.count("$") * max(map(len, ["", *env.values()])) < MAX_EXPANDED
 

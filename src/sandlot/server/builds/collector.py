@@ -1,0 +1,71 @@
+"""Frees the layers that nothing uses, and has the cache give way when the disk is short."""
+
+import asyncio
+
+from sandlot.server.builds.cache import Cache
+from sandlot.server.model import MIB, Build
+from sandlot.server.runtime import Runtime
+from sandlot.server.sandboxes.capacity import Capacity
+from sandlot.server.sandboxes.fleet import Fleet
+from sandlot.server.settings import Settings
+from sandlot.server.tasks import uncancelled
+from sandlot.server.templates.catalogue import Templates
+
+
+class Collector:
+    def __init__(
+        self,
+        settings: Settings,
+        cache: Cache,
+        templates: Templates,
+        fleet: Fleet,
+        capacity: Capacity,
+        runtime: Runtime,
+    ) -> None:
+        self._floor = settings.min_free_disk_mb * MIB
+        self._budget = settings.build_cache_mb * MIB
+        self._cache = cache
+        self._templates = templates
+        self._fleet = fleet
+        self._capacity = capacity
+        self._runtime = runtime
+        self._evictable = 0  # as of the last collection
+        self._collecting = asyncio.Lock()
+
+    def known(self) -> list[Build]:
+        return [x.build for template in self._templates.all() for x in template.builds.values()]
+
+    def layers_in_use(self) -> set[str]:
+        builds = [*self.known(), *(each.build for each in self._fleet.systems())]
+        return {layer for build in builds for layer in build.layers}
+
+    def spare(self) -> int:
+        """Free bytes above the floor. Below it, negative."""
+        return self._capacity.free_disk_mb() * MIB - self._floor
+
+    def room(self) -> int:
+        """What a running build may write, counting on the cache to give way meanwhile."""
+        return max(0, self.spare() + self._evictable)
+
+    async def make_room(self, size: int) -> None:
+        if size + MIB > self.spare():
+            await self.collect(size)
+
+    async def collect(self, size: int = 0) -> int:
+        """Aims at twice the floor and `size` more. Returns how many bytes it freed."""
+        return await uncancelled(self._collect(size))
+
+    async def _collect(self, size: int) -> int:
+        async with self._collecting:
+            cache, spare = self._cache, self.spare()
+            self._evictable = await cache.trim(
+                self.layers_in_use(), self._budget, self._floor + size - spare, hard=spare < 0
+            )
+            before = sum(cache.sizes.values())
+            moved = cache.discard_unused(self.layers_in_use())
+            freed = before - sum(cache.sizes.values())
+            if moved:
+                await self._runtime.release(moved.keys())
+            for path in moved.values():
+                await asyncio.to_thread(path.unlink)
+            return freed
