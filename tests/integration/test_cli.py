@@ -39,10 +39,10 @@ def exports(result):
 
 
 @pytest.fixture
-def path_without_runc(tmp_path):
+def path_without_unshare(tmp_path):
     folder = tmp_path / "bin"
     folder.mkdir()
-    for name in programs.PACKAGES.keys() - {"runc"}:
+    for name in programs.PACKAGES.keys() - {"unshare"}:
         (folder / name).symlink_to(programs.find(name))
     return str(folder)
 
@@ -110,11 +110,11 @@ def test_doctor_passes_beside_a_running_server_and_leaves_nothing(server):
     assert set(server.data_dir.iterdir()) == before
 
 
-def test_doctor_names_the_package_of_a_missing_program(tmp_path, path_without_runc):
-    result = cli("doctor", f"--data-dir={tmp_path}", PATH=path_without_runc)
+def test_doctor_names_the_package_of_a_missing_program(tmp_path, path_without_unshare):
+    result = cli("doctor", f"--data-dir={tmp_path}", PATH=path_without_unshare)
     assert result.returncode == 1
-    assert "fail programs: not installed: runc\n" in result.stdout
-    assert "sudo apt-get install runc" in result.stdout
+    assert "fail programs: not installed: unshare\n" in result.stdout
+    assert "sudo apt-get install util-linux" in result.stdout
 
 
 def test_doctor_tells_an_ordinary_user_to_use_sudo(tmp_path):
@@ -124,9 +124,9 @@ def test_doctor_tells_an_ordinary_user_to_use_sudo(tmp_path):
     assert "with sudo" in result.stdout
 
 
-def test_serve_names_the_package_of_a_missing_program(tmp_path, path_without_runc):
-    result = cli("serve", f"--data-dir={tmp_path}", "--port=0", PATH=path_without_runc)
-    assert "sudo apt-get install runc" in complaint(result)
+def test_serve_names_the_package_of_a_missing_program(tmp_path, path_without_unshare):
+    result = cli("serve", f"--data-dir={tmp_path}", "--port=0", PATH=path_without_unshare)
+    assert "sudo apt-get install util-linux" in complaint(result)
 
 
 def test_serve_tells_an_ordinary_user_to_use_sudo(tmp_path):

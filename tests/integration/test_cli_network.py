@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pytest
 
 from sandlot import ALL_TRAFFIC, Sandbox, SandboxEgressEntry, Secret
-from sandlot.cli import policy, secret
+from sandlot.cli import hidden, policy
 from sandlot.cli.errors import Failure
 from sandlot.cli.sandbox import network
 from tests.integration.cli_support import complaint, in_terminal, output, sandlot, started
@@ -48,7 +48,7 @@ def test_a_value_is_never_an_argument_nor_repeated(words, status):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_piped_value_loses_only_its_last_line_break(monkeypatch, encoding):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(" é\nb\r\n".encode(encoding))))
-    assert secret._value(None) == " é\nb"
+    assert hidden.read("value", None, "--from-env") == " é\nb"
 
 
 @pytest.mark.parametrize(

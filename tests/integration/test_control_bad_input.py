@@ -4,7 +4,6 @@ import json
 import socket
 
 import pytest
-from e2b import Template
 
 JSON = {"Content-Type": "application/json"}
 
@@ -97,14 +96,9 @@ def test_a_bad_list_query_names_its_parameter(server, query):
         ("DELETE", "/templates/tags", 400),
     ],
 )
-def test_unknown_and_unsupported_routes_are_told_apart(server, method, route, status):
-    words = "does not support" if status == 400 else ""
+def test_unknown_routes_and_missing_bodies_are_told_apart(server, method, route, status):
+    words = "must be a JSON object" if status == 400 else ""
     assert_refused(server.api.request(method, route), status, words)
-
-
-def test_the_sdk_shows_why_a_later_feature_is_refused(server):
-    with pytest.raises(Exception, match="does not support"):
-        Template.exists("mine")
 
 
 def test_a_bad_timeout_leaves_the_sandbox_as_it_was(server, sandbox):

@@ -157,7 +157,6 @@ def test_an_export_has_the_files_and_settings_on_another_server(server, start_se
     tools = "cp --parents /bin/dash /bin/cat $(ldd /bin/cat | grep -o '/[^ ]*') /out"
     text = f"""FROM e2bdev/base AS tools
         RUN mkdir /out && {tools} && ln -s dash /out/bin/sh
-        RUN truncate -s 1100M /out/zeros
         RUN update-ca-certificates && cp --parents $SSL_CERT_FILE /out
         FROM scratch
         COPY --from=tools /out /

@@ -14,7 +14,8 @@ import pytest
 import zstandard
 
 from sandlot.server.errors import InvalidArgument, TooLarge
-from sandlot.server.layers import tars, workers
+from sandlot.server.images import archives
+from sandlot.server.layers import streams, tars, workers
 from sandlot.server.layers.editor import viewing
 from tests.templates.building import hard_link, member, symlink, tar
 
@@ -226,3 +227,14 @@ def test_both_digests_are_checked(unpack, wrong):
     digests[wrong] = "sha256:" + "0" * 64
     with pytest.raises(InvalidArgument, match="its digest should be sha256:000"):
         unpack(gzip.compress(WHOLE), digests=digests)
+
+
+def test_an_exported_layer_of_zeros_is_not_taken_for_a_bomb(monkeypatch, tmp_path):
+    monkeypatch.setattr(streams, "ANY_RATIO_BYTES", 1 << 20)
+    content = tar(member("zeros", bytes(20 << 20)))
+    with (tmp_path / "export").open("w+b") as file:
+        archives.write(file, "name", {}, [lambda target: target.write(content)])
+        file.seek(0)
+        (layer,) = archives.survey(file, None).layers
+        raw = streams.part_of(file.fileno(), layer.offset, layer.size)
+        assert streams.decompressed(raw, layer.size, 1 << 30).digest() == layer.diff_id

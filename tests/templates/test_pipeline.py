@@ -228,7 +228,8 @@ def test_a_flood_of_output_is_cut_but_its_end_explains_the_failure(server):
 def test_what_a_dockerfile_cannot_have_is_refused_with_its_line(server, text, why):
     waiting = request(server)
     reply = server.api.post(f"/v2{waiting.path}", json={"fromDockerfile": {"text": text}})
-    assert (reply.status_code, why in reply.json()["message"]) == (400, True), reply.text
+    assert reply.status_code == (413 if "at most" in why else 400)
+    assert why in reply.json()["message"]
     assert why in waiting.failure()
 
 
