@@ -29,7 +29,7 @@ def test_base_and_other_templates_are_built_from_it(tmp_path):
                 said = sandbox.commands.run(f"{script}; pip install -q six && touch /code/a").stdout
                 assert said.split() == ["42", "42", "root", "user", "/home/user", "C.UTF-8"]
 
-            text = f"FROM {image}\nRUN useradd --uid 1000 app && ! command -v sudo"
+            text = f"FROM {image}\nRUN echo app:x:1000:1000::/: >> /etc/passwd && ! command -v sudo"
             built = building.build(server, fromDockerfile={"text": text})
             with Sandbox.create(built.name, **server.options) as sandbox:
                 said = sandbox.commands.run("id -u; sudo id -un; ls /var/tmp").stdout
