@@ -92,7 +92,7 @@ class Server:
                 start_new_session=True,
             )
 
-    def start(self, seconds=60):
+    def start(self, seconds=170):  # under emulation it takes about a minute
         starts = self.log.read_text().count("serving at") if self.log.exists() else 0
         self.launch()
 

@@ -14,7 +14,7 @@ from sandlot.server.folder import DataFolder
 from tests import harness
 from tests.vm import image
 
-_SECONDS = 1200
+_SECONDS = 1800
 _COPIED = ("examples", "guest", "src", "tests")
 _KERNEL_OPTIONS = (
     "root=/dev/vda rw console=ttyS0 panic=-1 fsck.mode=skip systemd.unit=checks.service"
@@ -60,7 +60,7 @@ def _lay_out_checkout(folder, pytest_arguments):
         binary.install(seed, Blobs(seed.agents), None)
     pytest = [
         *("python3", "-m", "pytest", "tests/vm", "-o", "python_files=check_*.py", "--verbose"),
-        *("--color=no", "--timeout=400", f"--basetemp={image.CHECKOUT}/tmp", *pytest_arguments),
+        *("--color=no", "--timeout=700", f"--basetemp={image.CHECKOUT}/tmp", *pytest_arguments),
     ]
     (folder / "run").write_text(
         "exec >/dev/ttyS1 2>&1\n"

@@ -25,9 +25,9 @@ _MAX_PATH_FOLDERS = 32
 # Each leaves the image's own package lists as they were.
 _INSTALLERS = {
     "apt-get": (
-        "d=/var/tmp/sandlot-apt; mkdir -p $d/partial $d/archives/partial; "
-        'o="-qq -o Dir::State::Lists=$d -o Dir::Cache=$d -o Acquire::Retries=1"; '
-        "apt-get $o update; DEBIAN_FRONTEND=noninteractive "
+        "d=/var/tmp/sandlot-apt; mkdir -p $d/lists/partial $d/archives/partial; "
+        'o="-qq -o Dir::State::Lists=$d/lists -o Dir::Cache=$d"; '
+        "apt-get $o -o Acquire::Retries=1 update; DEBIAN_FRONTEND=noninteractive "
         "apt-get $o install --no-install-recommends -o Dpkg::Options::=--force-confold "
         '-o Dpkg::Use-Pty=0 "$@" && rm -r $d'
     ),

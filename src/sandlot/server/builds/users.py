@@ -57,7 +57,13 @@ def add(editor: Editor, name: str) -> None:
     uid, home = accounts.free_id(), f"/home/{name}"
     gid = uid if (group := accounts.group(name)) is None else group
     shell = BASH if stack.follow(BASH) else SH
-    _append(editor, "passwd", f"{name}:x:{uid}:{gid}::{home}:{shell}", "root:x:0:0::/root:/bin/sh")
+    password = "x" if stack.follow("/etc/shadow") else "*"  # PAM takes a stray x for a lock
+    _append(
+        editor,
+        "passwd",
+        f"{name}:{password}:{uid}:{gid}::{home}:{shell}",
+        "root:x:0:0::/root:/bin/sh",
+    )
     _append(editor, "shadow", f"{name}:!::0:99999:7:::", None)
     if group is None:
         _append(editor, "group", f"{name}:x:{gid}:", "root:x:0:")
