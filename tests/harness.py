@@ -2,6 +2,7 @@
 
 import fcntl
 import functools
+import glob
 import hashlib
 import os
 import shlex
@@ -185,7 +186,7 @@ class Server:
             "/proc/self/mountinfo": "/run/sandlot",
         }
         for pattern, mark in marks.items():
-            for path in Path("/").glob(pattern[1:]):
+            for path in map(Path, glob.glob(pattern)):  # noqa: PTH207 (it bears with exits)
                 with suppress(OSError):
                     text = path.read_text(errors="replace")
                     if mark in text and not _is_zombie(path.parent):

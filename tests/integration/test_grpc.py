@@ -147,7 +147,9 @@ def test_grpc_timeout_ends_a_command_or_a_watch(sandbox, channel):
 
 def test_a_reset_or_a_departure_cancels_the_work(server, sandbox, channel):
     channel.call("List", {})
-    before = sockets(server)
+    before = None
+    while before != (before := sockets(server)):  # the pool's refill opens some too
+        time.sleep(1.5)
     with connect(server, sandbox) as leaving:
         for each in (channel, leaving):
             streams = [each.start("WatchDir", {"path": "/tmp"}) for _ in range(5)]

@@ -64,9 +64,10 @@ def call(
 def outwait(machines: Path) -> None:
     """A runc that outlived its server would go on making things after the sweep."""
     ours = bytes(stage.RUNC) + b"\0--root\0" + bytes(machines) + b"/"
-    for file in Path("/proc").glob("[0-9]*/cmdline"):
-        with suppress(OSError), closing(os.pidfd_open(int(file.parts[2]))) as pidfd:
-            if not (command := file.read_bytes()).startswith(ours):
+    # Not a glob, which fails if a process ends under it.
+    for process in (each for each in Path("/proc").iterdir() if each.name.isdecimal()):
+        with suppress(OSError), closing(os.pidfd_open(int(process.name))) as pidfd:
+            if not (command := (process / "cmdline").read_bytes()).startswith(ours):
                 continue
             # CRIU must be left to let go of the processes that it is saving.
             saving = b"\0checkpoint\0" in command
