@@ -20,7 +20,7 @@ _MODULES = {
     "_async.files": "AsyncFilesystem",
     "_async.git": "AsyncGit",
     "_async.native.forward": "AsyncForward",
-    "_async.native.handles": "AsyncCommandHandle OutputHandler",
+    "_async.native.handles": "AsyncCommandHandle",
     "_async.native.input": "AsyncCommandInputHandle",
     "_async.native.pty": "AsyncPty",
     "_async.native.watch": "AsyncWatchHandle",
@@ -49,7 +49,9 @@ _MODULES = {
         SandboxNetworkSelectorContext SandboxNetworkTransform SandboxNetworkTransformContext
         SandboxNetworkTransformResolver SandboxNetworkUpdate
     """,
-    "_shared.results": "CommandResult ProcessInfo PtyOutput PtySize Stderr Stdout Username",
+    "_shared.results": """
+        CommandResult OutputHandler ProcessInfo PtyOutput PtySize Stderr Stdout Username
+    """,
     "_shared.sandboxes": """
         SandboxInfo SandboxInfoLifecycle SandboxListOrder SandboxLogEntry
         SandboxMetrics SandboxQuery SandboxState
@@ -89,6 +91,13 @@ _MODULES = {
     "_sync.template": "Template",
     "_sync.template_paginator": "TemplateBuildPaginator TemplatePaginator",
     "_sync.volume": "Volume",
+    "code_interpreter.charts": """
+        BarChart BarData BoxAndWhiskerChart BoxAndWhiskerData Chart Chart2D ChartType ChartTypes
+        LineChart PieChart PieData PointChart PointData ScaleType ScatterChart SuperChart
+    """,
+    "code_interpreter.models": """
+        Context Execution ExecutionError Logs MIMEType OutputMessage Result RunCodeLanguage
+    """,
     "exceptions": """
         AuthenticationException BuildException CommandExitException ConfigurationException
         DockerfileSyntaxError FileNotFoundException FileUploadException GitAuthException

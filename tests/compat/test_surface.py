@@ -1,4 +1,4 @@
-"""Our SDK has the names, arguments and defaults of the installed `e2b`."""
+"""Our SDK has the names, arguments and defaults of `e2b` and `e2b_code_interpreter`."""
 
 import dataclasses
 import enum
@@ -6,15 +6,20 @@ import inspect
 import re
 import subprocess
 import sys
+from importlib import import_module
+from typing import get_type_hints
 
 import e2b
+import e2b_code_interpreter
 import pytest
 from e2b.sandbox.filesystem import filesystem
 from e2b.sandbox_async import main as async_main
 from e2b.sandbox_sync import main as sync_main
 from e2b.template import main as template_main
+from e2b_code_interpreter import charts, models
 
 import sandlot
+from sandlot import code_interpreter
 
 # For features that docs/compatibility.md lists as refused, and E2B's generated REST client.
 ABSENT = re.compile("Iam|Mcp|^ApiClient$|^client$")
@@ -30,6 +35,12 @@ CLASSES |= {name: getattr(template_main, name) for name in ("TemplateBuilder", "
 CLASSES = {name: kind for name, kind in CLASSES.items() if kind.__module__ != "builtins"}
 del CLASSES["SandboxNetworkTransformContext"]  # its one field is `iam`
 CONFIGS = {"ConnectionConfig", "VolumeConnectionConfig"}
+INTERPRETER_CLASSES = {
+    name: kind
+    for module in (charts, models, e2b_code_interpreter)
+    for name, kind in vars(module).items()
+    if isinstance(kind, type) and kind.__module__.startswith("e2b_code_interpreter")
+}
 
 
 def members(kind):
@@ -64,9 +75,41 @@ def test_every_name_is_exported():
     )
 
 
+def test_every_name_of_the_code_interpreter_is_exported():
+    public = {name for name in vars(e2b_code_interpreter) if name[0] != "_"}
+    public -= {name for name in public if inspect.ismodule(getattr(e2b_code_interpreter, name))}
+    assert [name for name in public - {*code_interpreter.__all__} if not ABSENT.search(name)] == []
+    for theirs in (charts, models):
+        ours = import_module(theirs.__name__.replace("e2b_", "sandlot."))
+        assert vars(theirs).keys() & {*sandlot.__all__} - {*vars(ours)} <= {*NAMES}
+
+
+@pytest.mark.parametrize("name", ["Sandbox", "AsyncSandbox"])
+def test_only_the_code_interpreters_sandboxes_default_to_its_template(name):
+    wanted = getattr(e2b_code_interpreter, name).default_template
+    bound = getattr(code_interpreter.E2B(api_key="key"), name)
+    assert getattr(code_interpreter, name).default_template == bound.default_template == wanted
+    assert issubclass(bound, getattr(code_interpreter, name))
+    assert bound._bound == {"api_key": "key"}
+    assert getattr(sandlot.E2B(), name).default_template == "base"
+
+
 @pytest.mark.parametrize("name", sorted(CLASSES.keys() - CONFIGS))
 def test_a_class_has_the_same_shape(name):
-    theirs, ours = CLASSES[name], getattr(sandlot, name)
+    assert_has_the_same_shape(getattr(sandlot, name), CLASSES[name])
+
+
+@pytest.mark.parametrize("name", sorted(INTERPRETER_CLASSES))
+def test_a_class_of_the_code_interpreter_has_the_same_shape(name):
+    ours, theirs = getattr(code_interpreter, name), INTERPRETER_CLASSES[name]
+    assert_has_the_same_shape(ours, theirs)
+    assert [each for each in dir(theirs) if "_repr_" in each and not hasattr(ours, each)] == []
+    if theirs.__module__ == charts.__name__ and not issubclass(theirs, enum.Enum):
+        assert {*ours._fields} == get_type_hints(theirs).keys()
+        assert {kind.__name__ for kind in theirs.__mro__} <= {k.__name__ for k in ours.__mro__}
+
+
+def assert_has_the_same_shape(ours, theirs):
     if issubclass(theirs, enum.Enum):
         assert {m.name: m.value for m in ours} == {m.name: m.value for m in theirs}
         assert issubclass(ours, str) == issubclass(theirs, str)
@@ -82,7 +125,8 @@ def test_a_class_has_the_same_shape(name):
         )
     elif dataclasses.is_dataclass(theirs):
         mine, wanted = (inspect.signature(each).parameters for each in (ours, theirs))
-        assert list(mine)[: len(wanted)] == list(wanted)
+        wanted = [name for name in wanted if name != "kwargs"]  # for fields that it does not know
+        assert list(mine)[: len(wanted)] == wanted
         assert all(mine[each].default is not mine[each].empty for each in mine.keys() - wanted)
 
     for member in sorted(members(theirs)):
@@ -116,8 +160,10 @@ def test_every_public_call_of_both_halves_has_a_docstring(name):
         assert [each for each in calls if each[0] != "_" and not function(kind, each).__doc__] == []
 
 
-def test_the_front_door_imports_nothing_heavy():
-    program = "import sys; from sandlot import Sandbox; print(*sys.modules)"
+@pytest.mark.parametrize("door", ["sandlot", "sandlot.code_interpreter"])
+def test_the_front_door_imports_nothing_heavy(door):
+    program = f"import sys; from {door} import Sandbox; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     heavy = {"asyncio", "protobuf", "ssl", "rich", "sandlot.server", "sandlot._shared.template"}
+    heavy |= {"sandlot.code_interpreter.models"}
     assert heavy & set(loaded) == set()

@@ -21,7 +21,12 @@ from sandlot._shared.template.logs import OnLogs, note
 from sandlot._shared.template.payload import Payload
 from sandlot._shared.template.plan import Plan, reading_files
 from sandlot._shared.template.recipe import Base, Dockerfile, Recipe
-from sandlot.exceptions import BuildException, FileUploadException, SandlotException
+from sandlot.exceptions import (
+    BuildException,
+    FileUploadException,
+    SandlotException,
+    TemplateNotFoundException,
+)
 
 _LONGEST_POLL = 20
 _SECONDS_TO_ABANDON = 5
@@ -129,6 +134,24 @@ class AsyncBuildLink:
             raise
         if end.status == TemplateBuildStatus.ERROR:
             raise outcome.failure(self._call(), end.reason, origins)
+
+    async def prepare(self, name: str) -> BuildInfo:
+        """Has a ready-made template built, unless it is. Others may be waiting for that build."""
+        call = self._call()
+        call.missing = TemplateNotFoundException
+        build, status = await control(
+            call,
+            "POST",
+            f"/sandlot/v1/templates/{names.segment(call, name)}/prepare",
+            lambda got: (BuildInfo(got["templateID"], got["buildID"], name, name), got["status"]),
+        )
+        if status == TemplateBuildStatus.READY:
+            return build
+        note(self._on_logs, f"Building the template {name}. This is done once, and takes a while.")
+        end = await self._follow(build)
+        if end.status == TemplateBuildStatus.ERROR:
+            raise outcome.unprepared(self._call(), end.reason, name)
+        return build
 
     async def cancel(self, build: BuildInfo, timeout: float | None = None) -> bool:
         call = self._call(timeout=timeout)

@@ -150,6 +150,21 @@ class AsyncBuilding(TemplateBase):
         )
 
     @classmethod
+    async def prepare(
+        cls, name: str, *, on_build_logs: OnLogs | None = None, **opts: Unpack[ApiParams]
+    ) -> BuildInfo:
+        """Builds a ready-made template ahead of its first use, and waits.
+
+        For a template that is built already, it returns at once. Ctrl-C leaves the build running.
+
+        Raises:
+            BuildException: If the build fails.
+        """
+        link = await cls._link("prepare", opts, on_build_logs)
+        with _announced(on_build_logs):
+            return await link.prepare(name)
+
+    @classmethod
     async def import_from(
         cls,
         path: StrPath,

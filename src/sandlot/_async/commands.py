@@ -5,13 +5,13 @@ from typing import Any, Literal, Unpack, overload
 
 from sandlot._async import processes
 from sandlot._async.link import AsyncLink
-from sandlot._async.native.handles import AsyncCommandHandle, OutputHandler
+from sandlot._async.native.handles import AsyncCommandHandle
 from sandlot._async.native.input import AsyncInputStreaming
 from sandlot._async.output import AsyncOutput
 from sandlot._shared import process_messages as wire
 from sandlot._shared.collector import Collector
 from sandlot._shared.encoding import argv_of, encoded
-from sandlot._shared.results import CommandResult, ProcessInfo, RunOptions
+from sandlot._shared.results import CommandResult, OutputHandler, ProcessInfo, RunOptions
 
 Command = str | Sequence[str]
 

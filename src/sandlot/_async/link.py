@@ -238,7 +238,7 @@ class AsyncLink:
             if timeout is not None:
                 headers["connect-timeout-ms"] = str(max(1, round(timeout * 1000)))
             response = await self.send(call, "POST", path, headers, _framed(data))
-            _require_type(call, response, headers["content-type"])
+            require_type(call, response, headers["content-type"])
         return AsyncMessages(call, response, reply, self._grpc if call.route.grpc else None)
 
     async def unary(
@@ -258,13 +258,13 @@ class AsyncLink:
                 return message
             headers = {**_as_user(call, user), "content-type": "application/proto"}
             response = await self.send(call, "POST", path, headers, data)
-            _require_type(call, response, headers["content-type"])
+            require_type(call, response, headers["content-type"])
             return _decode(call, reply, await response.read_all(call.patience, MAX_REPLY))
 
         return await retrying(call, once)
 
 
-def _require_type(call: Call, response: AsyncResponse, wanted: str) -> None:
+def require_type(call: Call, response: AsyncResponse, wanted: str) -> None:
     if response.headers.get("content-type") != wanted:
         response.close()
         raise failures.stranger(call, f"{call.route.authority} did not answer as Sandlot does")

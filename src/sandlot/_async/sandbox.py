@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
 from sandlot._async.connection import configure, control, no_result, retrying
 from sandlot._async.identity import parse_opened
+from sandlot._async.interpreting import AsyncInterpreting
 from sandlot._async.paginator import AsyncSandboxPaginator
 from sandlot._async.pausing import AsyncPausing
 from sandlot._async.snapshots import AsyncSnapshotting
@@ -40,6 +41,7 @@ from sandlot._shared.sandboxes import (
 )
 from sandlot.exceptions import (
     InvalidArgumentException,
+    SandboxException,
     SandboxNotFoundException,
     SandboxNotRunningException,
     SandlotException,
@@ -56,9 +58,26 @@ if TYPE_CHECKING:
     from sandlot._async.git import AsyncGit
     from sandlot._async.native.forward import AsyncForward
     from sandlot._async.native.pty import AsyncPty
+    from sandlot._shared.template.logs import OnLogs
 
 
-class AsyncSandbox(AsyncPausing, AsyncSnapshotting):
+async def _open(call: Call, body: Mapping[str, object], on_logs: "OnLogs | None") -> dict[str, Any]:
+    request = partial(control, call, "POST", "/v2/sandboxes", partial(parse_opened, call.config))
+    try:
+        return await request(body, headers={"sandlot-wait": "false"})
+    except SandboxException as error:
+        if error.code != "template_building":
+            raise
+    from sandlot._async.build_link import AsyncBuildLink
+    from sandlot._shared.template.first_use import brief_log
+
+    builds = AsyncBuildLink(call.config, call.operation, on_logs or brief_log(call.config.logger))
+    await builds.prepare(str(body["templateID"]))
+    call.progress()
+    return await request(body)
+
+
+class AsyncSandbox(AsyncInterpreting, AsyncPausing, AsyncSnapshotting):
     """An isolated Linux machine. Get one from `create` or `connect`.
 
     As a context manager, it is killed on exit. Calls about its life also work on the class, given
@@ -157,9 +176,12 @@ class AsyncSandbox(AsyncPausing, AsyncSnapshotting):
         cpu_count: int | None = None,
         memory_mb: int | None = None,
         auto_pause: bool = False,
+        on_build_logs: "OnLogs | None" = None,
         **opts: Unpack[ConnectionOptions],
     ) -> Self:
         """Starts a sandbox. A retry never starts a second.
+
+        The first use of a ready-made template waits for its build, however long that takes.
 
         Args:
             template: By default `base`. A snapshot's id or name starts it from that snapshot.
@@ -177,10 +199,13 @@ class AsyncSandbox(AsyncPausing, AsyncSnapshotting):
             cpu_count: By default the server's, 2.
             memory_mb: By default the server's, 1024.
             auto_pause: E2B's old spelling of `lifecycle={"on_timeout": "pause"}`.
+            on_build_logs: Gets the log of such a build. By default its steps go to `logger` if
+                there is one, and otherwise to stderr.
 
         Raises:
             ConfigurationException: If no server is configured or running.
             TemplateNotFoundException: If there is no such template or snapshot.
+            BuildException: If the template had to be built, and that failed.
             VolumeNotFoundException: If there is no such volume.
             RateLimitException: If the host stays full through all the retries.
             InvalidArgumentException: If the size or timeout is beyond the server's limits, or
@@ -215,9 +240,7 @@ class AsyncSandbox(AsyncPausing, AsyncSnapshotting):
         if body["templateID"] != AsyncSandbox.default_template:  # it may have memory to restore
             call.expect_silence()
         try:
-            opened = await control(
-                call, "POST", "/v2/sandboxes", partial(parse_opened, config), body
-            )
+            opened = await _open(call, body, on_build_logs)
         except TemplateNotFoundException as error:
             if error.message.startswith("volume "):
                 raise call.error(VolumeNotFoundException, error.message, status_code=404) from None

@@ -20,6 +20,7 @@ _STATUSES: dict[int, str] = {
     404: "not_found",
     408: "deadline_exceeded",
     409: "failed_precondition",
+    410: "gone",
     412: "aborted",
     413: "invalid_argument",
     429: "resource_exhausted",

@@ -1,6 +1,6 @@
 """What the SDK takes and returns about commands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypedDict, TypeVar
 
@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     OutputT = typing_extensions.TypeVar("OutputT", bound=str | bytes | None, default=str)
 else:
     OutputT = TypeVar("OutputT")
+
+T = TypeVar("T")
+OutputHandler = Callable[[T], object]
+"""A function or, for the async classes, a coroutine function."""
 
 Stdout = str
 Stderr = str

@@ -151,6 +151,21 @@ class Building(TemplateBase):
         )
 
     @classmethod
+    def prepare(
+        cls, name: str, *, on_build_logs: OnLogs | None = None, **opts: Unpack[ApiParams]
+    ) -> BuildInfo:
+        """Builds a ready-made template ahead of its first use, and waits.
+
+        For a template that is built already, it returns at once. Ctrl-C leaves the build running.
+
+        Raises:
+            BuildException: If the build fails.
+        """
+        link = cls._link("prepare", opts, on_build_logs)
+        with _announced(on_build_logs):
+            return link.prepare(name)
+
+    @classmethod
     def import_from(
         cls,
         path: StrPath,

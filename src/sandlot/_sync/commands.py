@@ -7,10 +7,10 @@ from typing import Any, Literal, Unpack, overload
 from sandlot._shared import process_messages as wire
 from sandlot._shared.collector import Collector
 from sandlot._shared.encoding import argv_of, encoded
-from sandlot._shared.results import CommandResult, ProcessInfo, RunOptions
+from sandlot._shared.results import CommandResult, OutputHandler, ProcessInfo, RunOptions
 from sandlot._sync import processes
 from sandlot._sync.link import Link
-from sandlot._sync.native.handles import CommandHandle, OutputHandler
+from sandlot._sync.native.handles import CommandHandle
 from sandlot._sync.native.input import InputStreaming
 from sandlot._sync.output import Output
 

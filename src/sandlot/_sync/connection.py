@@ -121,10 +121,12 @@ def control(
     parse: Callable[[Any], T],
     body: Mapping[str, object] | bytes | None = None,
     on_headers: Callable[[Mapping[str, str]], None] | None = None,
+    headers: Mapping[str, str] | None = None,
 ) -> T:
     """A call to the control plane. Fields of `body` that are None are left out; bytes are JSON."""
     config, content = call.config, b""
-    headers = {**config.headers, "x-api-key": config.api_key, "idempotency-key": call.key}
+    headers = {**config.headers, **(headers or {})}
+    headers |= {"x-api-key": config.api_key, "idempotency-key": call.key}
     if body is not None:
         headers["content-type"] = "application/json"
         content = body if isinstance(body, bytes) else as_json(call, given(body))

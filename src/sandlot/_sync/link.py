@@ -239,7 +239,7 @@ class Link:
             if timeout is not None:
                 headers["connect-timeout-ms"] = str(max(1, round(timeout * 1000)))
             response = self.send(call, "POST", path, headers, _framed(data))
-            _require_type(call, response, headers["content-type"])
+            require_type(call, response, headers["content-type"])
         return Messages(call, response, reply, self._grpc if call.route.grpc else None)
 
     def unary(
@@ -259,13 +259,13 @@ class Link:
                 return message
             headers = {**_as_user(call, user), "content-type": "application/proto"}
             response = self.send(call, "POST", path, headers, data)
-            _require_type(call, response, headers["content-type"])
+            require_type(call, response, headers["content-type"])
             return _decode(call, reply, response.read_all(call.patience, MAX_REPLY))
 
         return retrying(call, once)
 
 
-def _require_type(call: Call, response: Response, wanted: str) -> None:
+def require_type(call: Call, response: Response, wanted: str) -> None:
     if response.headers.get("content-type") != wanted:
         response.close()
         raise failures.stranger(call, f"{call.route.authority} did not answer as Sandlot does")

@@ -36,11 +36,13 @@ from sandlot._shared.sandboxes import (
 )
 from sandlot._sync.connection import configure, control, no_result, retrying
 from sandlot._sync.identity import parse_opened
+from sandlot._sync.interpreting import Interpreting
 from sandlot._sync.paginator import SandboxPaginator
 from sandlot._sync.pausing import Pausing
 from sandlot._sync.snapshots import Snapshotting
 from sandlot.exceptions import (
     InvalidArgumentException,
+    SandboxException,
     SandboxNotFoundException,
     SandboxNotRunningException,
     SandlotException,
@@ -52,6 +54,7 @@ from sandlot.exceptions import (
 if TYPE_CHECKING:
     from logging import Logger
 
+    from sandlot._shared.template.logs import OnLogs
     from sandlot._sync.commands import Commands
     from sandlot._sync.files import Filesystem
     from sandlot._sync.git import Git
@@ -59,7 +62,23 @@ if TYPE_CHECKING:
     from sandlot._sync.native.pty import Pty
 
 
-class Sandbox(Pausing, Snapshotting):
+def _open(call: Call, body: Mapping[str, object], on_logs: "OnLogs | None") -> dict[str, Any]:
+    request = partial(control, call, "POST", "/v2/sandboxes", partial(parse_opened, call.config))
+    try:
+        return request(body, headers={"sandlot-wait": "false"})
+    except SandboxException as error:
+        if error.code != "template_building":
+            raise
+    from sandlot._shared.template.first_use import brief_log
+    from sandlot._sync.build_link import BuildLink
+
+    builds = BuildLink(call.config, call.operation, on_logs or brief_log(call.config.logger))
+    builds.prepare(str(body["templateID"]))
+    call.progress()
+    return request(body)
+
+
+class Sandbox(Interpreting, Pausing, Snapshotting):
     """An isolated Linux machine. Get one from `create` or `connect`.
 
     As a context manager, it is killed on exit. Calls about its life also work on the class, given
@@ -158,9 +177,12 @@ class Sandbox(Pausing, Snapshotting):
         cpu_count: int | None = None,
         memory_mb: int | None = None,
         auto_pause: bool = False,
+        on_build_logs: "OnLogs | None" = None,
         **opts: Unpack[ConnectionOptions],
     ) -> Self:
         """Starts a sandbox. A retry never starts a second.
+
+        The first use of a ready-made template waits for its build, however long that takes.
 
         Args:
             template: By default `base`. A snapshot's id or name starts it from that snapshot.
@@ -178,10 +200,13 @@ class Sandbox(Pausing, Snapshotting):
             cpu_count: By default the server's, 2.
             memory_mb: By default the server's, 1024.
             auto_pause: E2B's old spelling of `lifecycle={"on_timeout": "pause"}`.
+            on_build_logs: Gets the log of such a build. By default its steps go to `logger` if
+                there is one, and otherwise to stderr.
 
         Raises:
             ConfigurationException: If no server is configured or running.
             TemplateNotFoundException: If there is no such template or snapshot.
+            BuildException: If the template had to be built, and that failed.
             VolumeNotFoundException: If there is no such volume.
             RateLimitException: If the host stays full through all the retries.
             InvalidArgumentException: If the size or timeout is beyond the server's limits, or
@@ -216,7 +241,7 @@ class Sandbox(Pausing, Snapshotting):
         if body["templateID"] != Sandbox.default_template:  # it may have memory to restore
             call.expect_silence()
         try:
-            opened = control(call, "POST", "/v2/sandboxes", partial(parse_opened, config), body)
+            opened = _open(call, body, on_build_logs)
         except TemplateNotFoundException as error:
             if error.message.startswith("volume "):
                 raise call.error(VolumeNotFoundException, error.message, status_code=404) from None

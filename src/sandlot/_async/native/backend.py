@@ -1,13 +1,17 @@
 """I/O on asyncio. Its twin is `sandlot._sync.native.backend`."""
 
 import asyncio
+import inspect
 import socket
 from collections.abc import AsyncIterator, Iterator
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 from sandlot._shared.http import Route, Unconnected
+from sandlot._shared.results import OutputHandler
 from sandlot._shared.sockets import BaseSocket, broken
+
+T = TypeVar("T")
 
 _BULK = 16 << 10  # a fast transfer might never have to wait, and would starve other tasks
 
@@ -19,6 +23,11 @@ _idle: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[Route, list[Any]]] = We
 
 def idle_connections(route: Route) -> list[Any]:
     return _idle.setdefault(asyncio.get_running_loop(), {}).setdefault(route, [])
+
+
+async def notify(handler: OutputHandler[T] | None, value: T) -> None:
+    if handler and inspect.isawaitable(result := handler(value)):
+        await result
 
 
 async def iterate_blocking(items: Iterator[bytes]) -> AsyncIterator[bytes]:

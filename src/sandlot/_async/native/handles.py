@@ -1,22 +1,18 @@
 """A running command, whose output a task receives."""
 
 import asyncio
-import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from sandlot._async.control import AsyncCommandControl
+from sandlot._async.native.backend import notify
 from sandlot._async.output import AsyncOutput
 from sandlot._shared.collector import Chunk, Collector, End
 from sandlot._shared.failures import PAUSED
 from sandlot._shared.process_messages import InputKind
-from sandlot._shared.results import CommandResult, OutputT
+from sandlot._shared.results import CommandResult, OutputHandler, OutputT
 from sandlot.exceptions import SandboxNotRunningException
-
-T = TypeVar("T")
-OutputHandler = Callable[[T], object]
-"""A function or a coroutine function."""
 
 _tasks: set[asyncio.Task[None]] = set()
 
@@ -27,11 +23,6 @@ def spawn(work: Coroutine[None, None, None]) -> asyncio.Task[None]:
     _tasks.add(task)
     task.add_done_callback(_tasks.discard)
     return task
-
-
-async def notify(handler: OutputHandler[T] | None, value: T) -> None:
-    if handler and inspect.isawaitable(result := handler(value)):
-        await result
 
 
 class AsyncCommandHandle(AsyncCommandControl[OutputT]):

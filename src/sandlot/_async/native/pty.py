@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from sandlot._async.native.handles import AsyncCommandHandle, OutputHandler
+from sandlot._async.native.handles import AsyncCommandHandle
 from sandlot._async.terminals import AsyncTerminals
 from sandlot._shared.collector import Collector
-from sandlot._shared.results import PtySize
+from sandlot._shared.results import OutputHandler, PtySize
 
 
 class AsyncPty(AsyncTerminals):

@@ -7,9 +7,11 @@ from contextlib import suppress
 from typing import Self
 
 from sandlot._async.link import AsyncLink
-from sandlot._async.native.handles import OutputHandler, notify, spawn
+from sandlot._async.native.backend import notify
+from sandlot._async.native.handles import spawn
 from sandlot._async.watcher import OPERATION, AsyncWatcher
 from sandlot._shared.entries import FilesystemEvent
+from sandlot._shared.results import OutputHandler
 from sandlot.exceptions import SandlotException, TimeoutException
 
 _LONGEST_POLL = 60

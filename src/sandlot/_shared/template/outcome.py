@@ -26,6 +26,14 @@ def failure(call: Call, reason: BuildStatusReason | None, origins: Sequence[str]
     return error
 
 
+def unprepared(call: Call, reason: BuildStatusReason | None, name: str) -> BuildException:
+    """For a ready-made template, whose steps the caller did not write."""
+    error = failure(call, reason, ())
+    error.args = (f"the template {name} could not be built: {error.message}",)
+    error.hint = f"`sandlot template logs {name}` shows the whole log."
+    return error
+
+
 def bad_dockerfile(call: Call, dockerfile: Dockerfile, message: str) -> DockerfileSyntaxError:
     located = re.match(r"Dockerfile (line ([0-9]+).*)", message, re.DOTALL)
     if dockerfile.path:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
 from sandlot._shared.http import Route, Unconnected
+from sandlot._shared.results import OutputHandler
 from sandlot._shared.sockets import BaseSocket, broken
 
 T = TypeVar("T")
@@ -20,6 +21,11 @@ def idle_connections(route: Route) -> list[Any]:
 
 def run_blocking(work: Callable[..., T], *args: Any) -> T:
     return work(*args)
+
+
+def notify(handler: OutputHandler[T] | None, value: T) -> None:
+    if handler:
+        handler(value)
 
 
 def iterate_blocking(items: Iterator[bytes]) -> Iterator[bytes]:

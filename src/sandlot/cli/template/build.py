@@ -1,4 +1,4 @@
-"""`sandlot template build`."""
+"""`sandlot template build | prepare`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from sandlot import Template
-from sandlot.cli import hidden, options, variables
+from sandlot.cli import hidden, options, stdio, variables
 from sandlot.cli.errors import UsageFailure
 from sandlot.cli.template import arguments, following, sources
 
@@ -118,3 +118,12 @@ def build(
             on_build_logs=show,
         )
     following.report(made, as_json, exact=detach)
+
+
+@app.command()
+def prepare(names: arguments.Names) -> None:
+    """Build ready-made templates ahead of their first use, and print each one's name."""
+    for name in names:
+        with following.progress() as show:
+            Template.prepare(name, on_build_logs=show)
+        stdio.say(name)
