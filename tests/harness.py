@@ -54,15 +54,18 @@ def seed():
     return folder
 
 
-def plant_seed(data_dir):
+def plant_seed(data_dir, source=None):
     """Makes a data folder that has `base` already, but no keys yet."""
+    source = source or seed()
     (data_dir / "state").mkdir(mode=0o700, parents=True)
-    shutil.copy(seed() / "state/sandlot.db", data_dir / "state")
+    shutil.copy(source / "state/sandlot.db", data_dir / "state")
     for name in ("agents", "cache"):
-        shutil.copytree(seed() / name, data_dir / name, ignore=shutil.ignore_patterns("*.ext4"))
+        shutil.copytree(source / name, data_dir / name, ignore=shutil.ignore_patterns("*.ext4"))
     (data_dir / "layers").mkdir(mode=0o700)
-    for layer in (seed() / "layers").iterdir():
+    for layer in (source / "layers").iterdir():
         (data_dir / "layers" / layer.name).symlink_to(layer)
+    if any((source / "services").iterdir()):
+        subprocess.run(["cp", "-a", source / "services", source / "trust", data_dir], check=True)
 
 
 class Server:
@@ -213,8 +216,8 @@ def _is_zombie(folder):
 
 
 @contextmanager
-def running_server(data_dir, **settings):
-    plant_seed(data_dir)
+def running_server(data_dir, source=None, **settings):
+    plant_seed(data_dir, source)
     server = Server(data_dir, **settings).start()
     try:
         yield server

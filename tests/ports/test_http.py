@@ -160,7 +160,7 @@ def test_refusals_are_e2bs_and_a_page_for_browsers(server, public):
     assert (page.status_code, "port is not open" in page.text) == (502, True)
     assert page.headers["content-type"].startswith("text/html")
     assert "sandbox" in page.headers["content-security-policy"]
-    for port in (0, 65536, 49999):
+    for port in (0, 65536):
         assert visitor(server, public, port).get("/").status_code == 400
 
 

@@ -61,6 +61,10 @@ class CommandFailed(WrongState):
     """One that the server ran for a caller: a build's step, or a template's start command."""
 
 
+class TemplateBuilding(WrongState):
+    """One of the server's own, on its first use."""
+
+
 class LimitReached(SandlotError):
     """Trying again may work once something else has ended."""
 

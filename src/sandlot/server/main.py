@@ -134,16 +134,18 @@ def serve(settings: Settings) -> None:
         tls_port = _port(tls_listener) if tls_listener else None
         site = Site.of(settings, _port(listener), tls_port, grpc_port)
         ports = Ports(controls, site, keys, tokens, settings.max_inbound_connections)
+        stopping = asyncio.Event()
         app = App(
             Services(
                 *(folder, fleet, controls, branching, templates, builds, housekeeping),
-                *(secrets, volumes, keys, tokens, site, ports),
+                *(secrets, volumes, keys, tokens, site, ports, stopping),
             )
         )
         server = _HttpServer(app)
 
         async def run() -> None:
             def stop() -> None:
+                stopping.set()
                 server.stop()
                 builds.stop_all(INTERRUPTED)
 

@@ -12,8 +12,9 @@ from sandlot.server.blobs import Blobs
 from sandlot.server.folder import DataFolder
 
 _PACKAGE = Path(sandlot.__file__).parent
-_IN_WHEEL, _IN_CHECKOUT = _PACKAGE / "_guest/agent", _PACKAGE.parents[1] / "guest/agent"
-SOURCE = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT
+_IN_WHEEL, _IN_CHECKOUT = _PACKAGE / "_guest", _PACKAGE.parents[1] / "guest"
+GUEST = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT  # all that runs inside a sandbox
+SOURCE = GUEST / "agent"
 # Static, so that it runs in any image.
 _RELEASE = ("-O2", "-static", "-s", "-fstack-protector-strong")
 

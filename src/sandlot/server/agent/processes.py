@@ -7,6 +7,7 @@ from enum import IntEnum, IntFlag
 
 from sandlot.server.agent.channel import Agent, Channel
 from sandlot.server.agent.wire import (
+    AgentError,
     Frame,
     MalformedReply,
     Repeated,
@@ -169,6 +170,15 @@ async def feed(agent: Agent, selector: Selector, kind: Input, data: bytes, key: 
 
 async def close_stdin(agent: Agent, selector: Selector, key: int) -> None:
     await agent.do(Frame.CLOSE_STDIN, _select(selector), key=key)
+
+
+async def has_done(agent: Agent, key: int) -> bool:
+    """Whether an operation with this key has had its effect. The agent checks that first."""
+    try:
+        await agent.call(Frame.CLOSE_STDIN, _select(0), key=key)  # no command has that pid
+    except AgentError as error:
+        return isinstance(error, Repeated)
+    raise MalformedReply
 
 
 async def resize(agent: Agent, selector: Selector, cols: int, rows: int) -> None:

@@ -1,6 +1,5 @@
 """Sends each request to a sandbox or to the control plane, once it has shown a credential."""
 
-import asyncio
 import logging
 import re
 import time
@@ -12,14 +11,13 @@ from starlette.types import Message, Receive, Scope, Send
 
 from sandlot import __version__
 from sandlot._shared import frames
-from sandlot.server.api import control, envd, errors, files, grpc, volume_content
+from sandlot.server.api import control, envd, errors, files, grpc, interpreter, volume_content
 from sandlot.server.api.build_files import BuildFiles
+from sandlot.server.api.receiving import read_body
 from sandlot.server.api.services import Services
 from sandlot.server.errors import (
-    DeadlineExceeded,
     InvalidArgument,
     SandlotError,
-    TooLarge,
     Unauthenticated,
     Unsupported,
 )
@@ -29,9 +27,7 @@ from sandlot.server.sandboxes.machines import ID_LENGTH
 from sandlot.server.teams.tokens import Tokens
 
 MAX_BODY_BYTES = 1 << 20
-_BODY_SECONDS = 60
 _ENVD = b"%d" % ENVD_PORT
-_INTERPRETER_PORT = 49999
 _FAILED = "the server failed; see its log"
 _SANDBOX_HOST = re.compile(rb"(\d{1,5})-([a-z0-9]{%d})\." % ID_LENGTH)
 _SANDBOX_ID = re.compile(rb"[a-z0-9]{1,64}")
@@ -64,6 +60,9 @@ class App:
         self._volume_content = volume_content.VolumeContent(services.volumes, keys, tokens)
         self._ports = services.ports
         self._envd = envd.Envd()
+        self._interpreter = interpreter.Interpreter(
+            services.fleet, services.controls, tokens, services.stopping
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = False
@@ -108,11 +107,12 @@ class App:
                 await errors.rest_error(500, _FAILED)(scope, receive, send)
 
     async def _to_port(self, address: _Address, scope: Scope, receive: Receive, send: Send) -> None:
-        if address.port == _INTERPRETER_PORT:
-            raise Unsupported("Sandlot does not yet serve the code interpreter")
         _client(scope)
-        sandbox = await self._fleet.reach(address.sandbox_id)
-        await self._ports.serve(sandbox, address.port, address.by_host, scope, receive, send)
+        if address.port == interpreter.PORT:
+            await self._interpreter.serve(address.sandbox_id, scope, receive, send)
+        else:
+            sandbox = await self._fleet.reach(address.sandbox_id)
+            await self._ports.serve(sandbox, address.port, address.by_host, scope, receive, send)
 
     async def _to_sandbox(
         self,
@@ -166,7 +166,7 @@ class App:
                 scope, receive, send
             )
         scope["team_id"] = self._keys.team_of(headers.get(b"x-api-key"))
-        body = await _read_body(receive)
+        body = await read_body(receive, MAX_BODY_BYTES)
         if body is not None:
 
             async def replay() -> Message:
@@ -221,21 +221,3 @@ def _refusal(error: SandlotError, scope: Scope, address: _Address | None) -> Res
     if scope["path"] == "/files":
         response.headers.update(files.CROSS_ORIGIN)
     return response
-
-
-async def _read_body(receive: Receive) -> bytes | None:
-    """None if the client went away."""
-    body: bytes = b""
-    try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            while (message := await receive())["type"] == "http.request":
-                body += bytes(message["body"])
-                if len(body) > MAX_BODY_BYTES:
-                    raise TooLarge(f"the request's body is larger than {MAX_BODY_BYTES >> 20} MiB")
-                if not message["more_body"]:
-                    return body
-    except TimeoutError:
-        raise DeadlineExceeded(
-            f"the request's body took over {_BODY_SECONDS} s to arrive"
-        ) from None
-    return None

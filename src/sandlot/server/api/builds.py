@@ -1,7 +1,7 @@
 """Routes that ask for a build, start it, follow it and cancel it."""
 
 import hashlib
-from typing import Annotated, get_args
+from typing import Annotated, Literal, get_args
 
 from fastapi import FastAPI, Path, Query, Request
 from pydantic import BaseModel
@@ -26,6 +26,12 @@ _ROUTES = ("tags", "aliases")
 
 class Sources(BaseModel):
     sources: list[str]
+
+
+class Prepared(BaseModel):
+    templateID: str
+    buildID: str
+    status: Literal["ready", "building"]
 
 
 def add_routes(
@@ -127,6 +133,14 @@ def add_routes(
             if failure
             else None,
         )
+
+    @app.post("/sandlot/v1/templates/{template:path}/prepare")
+    async def prepare(request: Request, template: str) -> Prepared:
+        """Starts the build of a ready-made template, which otherwise waits for its first use."""
+        begun = await builds.own.begin(team_of(request), template)
+        build = begun.build if begun else templates.resolve(team_of(request), template)
+        status: Literal["ready", "building"] = "building" if begun else "ready"
+        return Prepared(templateID=build.template_id, buildID=build.id, status=status)
 
     @app.post("/sandlot/v1/templates/{template:path}/builds/{build_id}/cancel", status_code=204)
     async def cancel_build(request: Request, template: str, build_id: str) -> None:

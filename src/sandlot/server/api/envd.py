@@ -1,7 +1,5 @@
 """The routes that E2B's clients expect of envd, the agent in E2B's sandboxes."""
 
-import asyncio
-
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
@@ -9,9 +7,9 @@ from starlette.types import Receive, Scope, Send
 from sandlot._gen.filesystem_connect import FilesystemASGIApplication
 from sandlot._gen.process_connect import ProcessASGIApplication
 from sandlot.server.api import files, rpc
-from sandlot.server.api.connection import CLOSED
 from sandlot.server.api.filesystem_service import FilesystemService
 from sandlot.server.api.process_service import ProcessService
+from sandlot.server.api.receiving import while_connected
 from sandlot.server.errors import NotFound, Unsupported
 from sandlot.server.model import MIB, SECOND
 from sandlot.server.sandboxes.sandbox import Sandbox
@@ -32,23 +30,7 @@ class Envd:
 
     async def serve(self, sandbox: Sandbox, scope: Scope, receive: Receive, send: Send) -> None:
         """The caller has checked the credential. The work is cancelled if the client leaves."""
-        closed: asyncio.Future[None] = scope[CLOSED]
-        working = True
-
-        def cancel(_closed: object) -> None:
-            if working:  # the call may have been queued just before the work ended
-                presence.reschedule(0)
-
-        try:
-            async with asyncio.timeout(None) as presence:
-                closed.add_done_callback(cancel)
-                await self._route(sandbox, scope, receive, send)
-        except Exception:
-            if not closed.done():  # whatever its leaving caused, there is nobody to tell
-                raise
-        finally:
-            working = False
-            closed.remove_done_callback(cancel)
+        await while_connected(scope, self._route(sandbox, scope, receive, send))
 
     async def _route(self, sandbox: Sandbox, scope: Scope, receive: Receive, send: Send) -> None:
         method, path = scope["method"], scope["path"]

@@ -36,6 +36,7 @@ _ERROR_CODES: dict[type[errors.SandlotError], str] = {
     errors.SandboxPaused: "sandbox_paused",
     errors.GuestUnresponsive: "guest_unresponsive",
     errors.RestoreFailed: "restore_failed",
+    errors.TemplateBuilding: "template_building",
 }
 _PAGE = """<!doctype html>
 <html lang="en">

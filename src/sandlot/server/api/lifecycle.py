@@ -8,6 +8,7 @@ from fastapi import FastAPI, Header, Query, Request, Response
 from pydantic import AwareDatetime
 
 from sandlot.server.api import models, network_models, paging
+from sandlot.server.builds.own import FIRST_USE_SECONDS
 from sandlot.server.builds.queue import Builds
 from sandlot.server.errors import InvalidArgument, Unsupported
 from sandlot.server.model import SandboxQuery, State
@@ -70,7 +71,8 @@ def add_routes(
             lifecycle=body.lifecycle(),
             mounts=body.mounts(),
         )
-        await builds.own.prepare(team_of(request), body.templateID)
+        seconds = 0 if request.headers.get("sandlot-wait") == "false" else FIRST_USE_SECONDS
+        await builds.own.prepare(team_of(request), body.templateID, seconds)
         return opened(request, await fleet.create(team_of(request), wanted, idempotency_key))
 
     async def open_again(sandbox: Sandbox, body: models.Connect, only_if_paused: bool) -> bool:

@@ -1,5 +1,6 @@
 """All that the routes call on."""
 
+import asyncio
 from dataclasses import dataclass
 
 from sandlot.server.builds.housekeeping import Housekeeping
@@ -32,3 +33,4 @@ class Services:
     tokens: Tokens
     site: Site
     ports: Ports
+    stopping: asyncio.Event  # set once the server, and not their clients, is what ends calls

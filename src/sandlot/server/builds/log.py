@@ -34,6 +34,11 @@ class BuildLog:
         self._tail = deque[BuildLine](maxlen=TAIL_LINES)
         self._step_lines = 0
 
+    def progress(self) -> str:
+        """The step that it is at, and that step's latest output."""
+        lines = [*filter(None, [self._heading]), *list(self._tail)[-1:]]
+        return ": ".join(each.message.strip()[:80] for each in lines) or "starting"
+
     def wake(self) -> None:
         self.grown.set()
         self.grown = asyncio.Event()

@@ -4,15 +4,16 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from sandlot.server.builds.ready_made import ON_FIRST_USE
+from sandlot.server.builds.log import BuildLog
+from sandlot.server.builds.ready_made import ON_FIRST_USE, SHAPES
 from sandlot.server.builds.recipe import Recipe
-from sandlot.server.errors import WrongState
+from sandlot.server.errors import TemplateBuilding, WrongState
 from sandlot.server.model import BuildRecord, BuildStatus, Shape
 from sandlot.server.sandboxes.work import Work
 from sandlot.server.templates.catalogue import Templates
 from sandlot.server.templates.names import DEFAULT_TAG
 
-_FIRST_USE_SECONDS = 55  # E2B's clients wait 60 for an answer, their retries included
+FIRST_USE_SECONDS = 55  # E2B's clients wait 60 for an answer, their retries included
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +24,12 @@ class OwnTemplates:
         templates: Templates,
         work: Work,
         start: Callable[[None, BuildRecord, Recipe, str], None],
-        task_of: Callable[[str], asyncio.Task[None] | None],
+        run_of: Callable[[str], tuple[asyncio.Task[None], BuildLog] | None],
     ) -> None:
         self._templates = templates
         self._work = work
         self._start = start
-        self._task_of = task_of
+        self._run_of = run_of
         self._requesting = asyncio.Lock()
 
     async def offer(self) -> None:
@@ -45,23 +46,41 @@ class OwnTemplates:
             last = next(reversed(template.builds.values())) if template else None
             if last and last.status is not BuildStatus.ERROR:
                 return last
-            return await self._templates.request(None, name, [DEFAULT_TAG], Shape(), None)
+            shape = SHAPES.get(name, Shape())
+            return await self._templates.request(None, name, [DEFAULT_TAG], shape, None)
+
+    def _unbuilt(self, team_id: str | None, reference: str) -> str | None:
+        template = self._templates.usable(team_id, reference)
+        is_unbuilt = template and template.id in ON_FIRST_USE and not template.tags
+        return template.id if template and is_unbuilt else None
 
     async def prepare(
-        self, team_id: str | None, reference: str, seconds: float | None = _FIRST_USE_SECONDS
+        self, team_id: str | None, reference: str, seconds: float | None = FIRST_USE_SECONDS
     ) -> None:
         """Builds the one that this names, if it is yet to be built."""
-        template = self._templates.usable(team_id, reference)
-        if template and template.id in ON_FIRST_USE and not template.tags:
-            await self.build(template.id, ON_FIRST_USE[template.id], seconds)
+        if name := self._unbuilt(team_id, reference):
+            await self.build(name, ON_FIRST_USE[name], seconds)
 
-    async def build(self, name: str, recipe: Recipe, seconds: float | None) -> None:
+    async def begin(self, team_id: str, reference: str) -> BuildRecord | None:
+        """As `prepare`, without waiting. None if there is nothing to build."""
+        name = self._unbuilt(team_id, reference)
+        return await self._begin(name, ON_FIRST_USE[name]) if name else None
+
+    async def _begin(self, name: str, recipe: Recipe) -> BuildRecord:
         record = await self._work.see_through(self._current(name))
-        if not (record.finished or self._task_of(record.id)):
+        if not (record.finished or self._run_of(record.id)):
             log.info("building the %s template; this happens once", name)
             self._start(None, record, recipe, "")
-        if (task := self._task_of(record.id)) and (await asyncio.wait([task], timeout=seconds))[1]:
-            raise WrongState(f"the {name} template is still being built; try again in a minute")
+        return record
+
+    async def build(self, name: str, recipe: Recipe, seconds: float | None) -> None:
+        record = await self._begin(name, recipe)
+        if (run := self._run_of(record.id)) and (await asyncio.wait([run[0]], timeout=seconds))[1]:
+            raise TemplateBuilding(
+                f"the {name} template is still being built, which happens once and takes a few "
+                f"minutes. It is at {run[1].progress()}. Try again in a minute, or follow it with: "
+                f"sandlot template prepare {name}"
+            )
         ended = self._templates.get(None, name).builds.get(record.id)
         if ended and ended.failure:
             raise WrongState(f"the {name} template could not be built: {ended.failure.message}")

@@ -11,6 +11,7 @@ from sandlot.server.builds.stage import USER, Stage
 from sandlot.server.errors import CommandFailed
 from sandlot.server.layers.editor import Editor
 from sandlot.server.model import Build, Service
+from sandlot.server.sandboxes import kernels
 from sandlot.server.templates import furniture
 
 
@@ -69,6 +70,13 @@ async def _with_service(job: Job, stage: Stage, recipe: Recipe) -> Stage:
     return replace(stage, service=own, service_is_optional=False)
 
 
+def _service(stage: Stage) -> Service | None:
+    """A warm kernel makes one, even with no commands."""
+    if stage.service and (stage.service.start or stage.service.ready):
+        return stage.service
+    return Service((), (), stage.user, stage.workdir) if kernels.preloaded(stage.env) else None
+
+
 async def _finish(job: Job, stage: Stage) -> Build:
     def identify(editor: Editor) -> None:
         for path, content in furniture.identity(job.build.template_id, job.build.id).items():
@@ -86,7 +94,7 @@ async def _finish(job: Job, stage: Stage) -> Build:
         user=stage.user,
         workdir=stage.workdir or (None if has_home else "/"),
         authorities=await job.look(stage.layers, job.tools.machines.parts.trust.of),
-        service=stage.service,
+        service=_service(stage),
     )
     if not built.service:
         return built
@@ -97,4 +105,5 @@ async def _finish(job: Job, stage: Stage) -> Build:
             raise
         # Docker builds an image whose CMD needs what only its deployment has.
         job.log.note(f"sandboxes will start without the Dockerfile's CMD, since {error}", "warn")
-        return replace(built, service=None)
+    built = replace(built, service=_service(replace(stage, service=None)))
+    return replace(built, saved=await service.prove(job, built)) if built.service else built

@@ -58,13 +58,13 @@ class Builds:
         self._work = work
         self._runs: dict[str, _Run] = {}
         self._places = asyncio.Semaphore(tools.settings.max_builds)
-        self.own = OwnTemplates(templates, work, self.start, self._task_of)
+        self.own = OwnTemplates(templates, work, self.start, self._run_of)
 
     def running(self) -> Collection[str]:
         return self._runs.keys()
 
-    def _task_of(self, build_id: str) -> asyncio.Task[None] | None:
-        return run.task if (run := self._runs.get(build_id)) else None
+    def _run_of(self, build_id: str) -> tuple[asyncio.Task[None], BuildLog] | None:
+        return (run.task, run.log) if (run := self._runs.get(build_id)) else None
 
     def _unfinished(self) -> list[BuildRecord]:
         records = (x for template in self._templates.all() for x in template.builds.values())

@@ -5,17 +5,42 @@ import shlex
 
 from sandlot.server.builds.dockerfile import plan
 from sandlot.server.builds.recipe import FromDockerfile, FromTemplate, Recipe, Step
+from sandlot.server.model import Shape
+from sandlot.server.sandboxes import kernels
 from sandlot.server.templates import base, furniture, names
 
 DEBIAN_IMAGE = f"debian:{base.SUITE}"
 
 
-def _on_base(command: str) -> Recipe:
-    return Recipe(FromTemplate(names.E2B_BASE), (Step("RUN", (command, "root")),))
+def _on_base(*commands: str, env: tuple[str, ...] = ()) -> Recipe:
+    steps = [Step("RUN", (command, "root")) for command in commands]
+    return Recipe(FromTemplate(names.E2B_BASE), (*steps, *([Step("ENV", env)] if env else [])))
 
 
 _OPEN_TO_ALL = "find /usr/local -type d -exec chmod 777 {} +"
+INTERPRETER = "code-interpreter-v1"
+# Where E2B's template has a package, its major version is kept, since programs are written for it.
+_DATA_STACK = """
+    ipython~=9.19 jupyter-client~=8.10 nbformat~=5.10 numpy~=2.3.5 pandas~=2.3.3 pyarrow~=27.0
+    scipy~=1.17.1 matplotlib~=3.10.9 seaborn~=0.13.2 plotly~=6.9 scikit-learn~=1.8.0 pillow~=12.3
+    opencv-python-headless~=4.14 sympy~=1.14 openpyxl~=3.1 xlrd~=2.0 python-docx~=1.2
+    beautifulsoup4~=4.15 lxml requests~=2.34 tabulate jinja2 pytest
+"""
+_MATPLOTLIBRC = "/usr/local/etc/matplotlibrc"
+_INTERPRETER = _on_base(
+    "apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "
+    "--no-install-recommends fonts-noto-cjk fonts-dejavu-core r-cran-irkernel && "
+    "apt-get clean && rm -rf /var/lib/apt/lists/*",
+    # Into /usr/local, which comes before Debian's own packages.
+    "pip install --no-cache-dir uv && uv pip install --system --break-system-packages --no-cache "
+    f"--compile-bytecode {' '.join(_DATA_STACK.split())} && "
+    "npm install -g --cache /tmp/npm typescript@5 && rm -r /tmp/npm && "
+    f"echo 'font.family: DejaVu Sans, Noto Sans CJK JP' >{_MATPLOTLIBRC} && {_OPEN_TO_ALL}",
+    env=("MATPLOTLIBRC", _MATPLOTLIBRC, kernels.PRELOAD, "pandas matplotlib.pyplot"),
+)
+SHAPES = {INTERPRETER: Shape(memory_mb=2048)}
 ON_FIRST_USE = {
+    INTERPRETER: _INTERPRETER,
     "python": _on_base(
         "pip install --no-cache-dir --ignore-installed uv ipython pytest requests numpy pandas && "
         + _OPEN_TO_ALL

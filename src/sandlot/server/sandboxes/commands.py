@@ -27,7 +27,7 @@ from sandlot.server.errors import (
     Unauthenticated,
     WrongState,
 )
-from sandlot.server.sandboxes import exits, inputs
+from sandlot.server.sandboxes import exits, inputs, kernels
 from sandlot.server.sandboxes.accounts import Accounts
 from sandlot.server.sandboxes.exits import Ended
 from sandlot.server.sandboxes.pacing import Pace
@@ -106,7 +106,7 @@ async def start(sandbox: Sandbox, command: Command, listening: Listening) -> Asy
     _check(command)
     with _explained(command.config.cmd):
         async with AsyncExitStack() as stack:
-            listener = await _launch(sandbox, command, listening, stack)
+            listener = await launch(sandbox, command, listening.resumable, listening.key, stack)
             # Arguments often hold secrets, so they stay out of the log.
             sandbox.log("info", f"process {listener.pid} started: {command.config.cmd[:200]}")
             yield Started(listener.pid, listener.offset)
@@ -147,7 +147,8 @@ async def confirm(
 async def running(sandbox: Sandbox) -> list[Running]:
     with _explained("list"):
         found = await processes.running(sandbox.agent)
-    return [Running(pid, tag, _read_note(note)) for pid, tag, note in reversed(found)]
+    users = [each for each in reversed(found) if not each[1].startswith(kernels.TAG)]
+    return [Running(pid, tag, _read_note(note)) for pid, tag, note in users]
 
 
 async def send_signal(
@@ -191,15 +192,15 @@ def _check(command: Command) -> None:
     inputs.check_variables(config.envs)
 
 
-async def _launch(
-    sandbox: Sandbox, command: Command, listening: Listening, stack: AsyncExitStack
+async def launch(
+    sandbox: Sandbox, command: Command, resumable: bool, key: int, stack: AsyncExitStack
 ) -> Listener:
     async def start_with(accounts: Accounts, stamp: int) -> Listener:
-        return await start_as(_describe(sandbox, command, accounts, stamp, listening.key))
+        return await start_as(_describe(sandbox, command, accounts, stamp, key))
 
     async def start_as(launch: processes.Launch) -> Listener:
         try:
-            started = processes.start(sandbox.agent, launch, listening.resumable, listening.key)
+            started = processes.start(sandbox.agent, launch, resumable, key)
             return await stack.enter_async_context(started)
         except AgentError as error:
             # Clients ask for bash, which some images lack.

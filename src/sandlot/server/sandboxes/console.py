@@ -1,8 +1,11 @@
 """Commands in a machine that is nobody's sandbox yet: a build's steps, and a template's service."""
 
+import asyncio
 import json
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from sandlot.server.agent import filesystem, processes
 from sandlot.server.agent.channel import Agent
@@ -11,7 +14,7 @@ from sandlot.server.agent.wire import AgentError
 from sandlot.server.errors import CommandFailed, SandlotError
 from sandlot.server.runtime import Machine
 from sandlot.server.sandboxes import exits
-from sandlot.server.sandboxes.accounts import Accounts
+from sandlot.server.sandboxes.accounts import Accounts, User
 from sandlot.server.templates import trust
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -61,15 +64,41 @@ class Console:
 
     async def run(self, order: Order, say: Say) -> None:
         """Raises CommandFailed. If this is cancelled, the command runs on."""
-        launch = await self._launch(order)
+        await self._follow(await self._launch(order), say, b"", asyncio.Event())
+
+    async def leave_running(self, order: Order, tag: str, question: bytes, answer: str) -> None:
+        """Asks on its stdin, and returns once a line of its output ends with `answer`."""
+        answered, tail = asyncio.Event(), deque[str](maxlen=5)
+
+        def hear(line: str) -> None:
+            tail.append(line)
+            if line.endswith(answer):
+                answered.set()
+
+        launch = replace(await self._launch(order), tag=tag, input=Input.PIPE)
+        try:
+            await self._follow(launch, hear, question, answered)
+            if not answered.is_set():
+                raise CommandFailed("it ended")
+        except CommandFailed as error:
+            raise CommandFailed("\n".join([str(error), *tail])) from None
+
+    async def _follow(
+        self, launch: processes.Launch, say: Say, stdin: bytes, enough: asyncio.Event
+    ) -> None:
         streams = _Lines(say), _Lines(say), _Lines(say)
         try:
             async with processes.start(self._agent, launch, False, 0) as listener:
+                if stdin:
+                    with suppress(AgentError):  # it has ended already
+                        await processes.feed(self._agent, listener.pid, Input.PIPE, stdin, 0)
                 while not isinstance(event := await listener.next(_PATIENCE), Exit):
                     if isinstance(event, Output):
                         streams[event.stream].feed(event.data)
+                    if enough.is_set():
+                        return
         except AgentError as error:
-            what = f"enter {launch.cwd!r}" if error.step == "cwd" else f"run {order.argv[0]!r}"
+            what = f"enter {launch.cwd!r}" if error.step == "cwd" else f"run {launch.argv[0]!r}"
             raise CommandFailed(f"cannot {what[:300]}: {error}") from error
         finally:
             for stream in streams:
@@ -84,9 +113,12 @@ class Console:
             return "/"
         return home
 
-    async def _launch(self, order: Order) -> processes.Launch:
+    async def identity(self, name: str) -> User:
         files = await filesystem.accounts(self._agent, 0) or (0, b"", b"")
-        user = Accounts(*files[1:]).identity(order.user)
+        return Accounts(*files[1:]).identity(name)
+
+    async def _launch(self, order: Order) -> processes.Launch:
+        user = await self.identity(order.user)
         env = {"PATH": DEFAULT_PATH, "HOME": user.home, **trust.VARIABLES, **order.env}
         if order.login:
             env = {"USER": user.name, "LOGNAME": user.name, **env, "SANDLOT_PATH": env["PATH"]}

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -100,6 +100,7 @@ class Fleet:
         self.journal = Journal(store)
         self.work = pausing.work
         self.ended_count = 0
+        self.on_end: list[Callable[[Sandbox], object]] = []
         self._settings = settings
         self._store = store
         self._templates = templates
@@ -433,6 +434,8 @@ class Fleet:
         del self.sandboxes[record.id]
         sandbox.unwatch()
         self._pausing.forget(sandbox)
+        for forget in self.on_end:
+            forget(sandbox)
         if record.idempotency_key:
             del self._by_key[record.team_id, record.idempotency_key]
         self._release(record.id)

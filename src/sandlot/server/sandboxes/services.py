@@ -1,14 +1,15 @@
-"""A template's start command, and the wait until it is ready."""
+"""A template's start command, the wait until it is ready, and its warm kernel."""
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from sandlot.server.errors import CommandFailed
-from sandlot.server.model import Build
+from sandlot.server.model import Build, Service
 from sandlot.server.runtime import Machine
+from sandlot.server.sandboxes import kernels
 from sandlot.server.sandboxes.console import Console, Order, Say
 
 READY_SECONDS = 600
@@ -17,9 +18,16 @@ _SETTLING_SECONDS, _QUIET_SECONDS, _QUIET_CPU_NS = 20, 1, 20_000_000
 
 async def bring_up(console: Console, build: Build, say: Say | None = None) -> None:
     """Raises CommandFailed, which without `say` quotes the last output."""
-    service, tail = build.service, deque[str](maxlen=5)
-    assert service is not None
     env = {**build.env, "E2B_SANDBOX": "true", "E2B_TEMPLATE_ID": build.template_id}
+    if (service := build.service) and (service.start or service.ready):
+        await _start(console, service, env, say)
+    await kernels.warm(console, build, env)
+
+
+async def _start(
+    console: Console, service: Service, env: Mapping[str, str], say: Say | None
+) -> None:
+    tail = deque[str](maxlen=5)
     hear = say or tail.append
 
     def order(argv: Sequence[str]) -> Order:

@@ -1,0 +1,1 @@
+"""The code interpreter: contexts, their kernels, and the cells that run in them."""
