@@ -1,4 +1,5 @@
 import sqlite3
+import sys
 from contextlib import closing
 from dataclasses import replace
 
@@ -63,6 +64,11 @@ def test_the_migrations_build_the_declared_schema(store):
         store.run_now(lambda c: compare_metadata(MigrationContext.configure(c), schema.metadata))
         == []
     )
+
+
+def test_a_current_database_is_opened_without_alembic(store, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "alembic", None)
+    Store(tmp_path / "db").close()
 
 
 def test_a_record_comes_back_whole(store):

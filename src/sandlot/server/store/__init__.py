@@ -8,9 +8,6 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
 
 from sandlot._local import SetupError
 from sandlot.server.errors import Unavailable
@@ -53,13 +50,10 @@ class Store:
         sa.event.listen(self._engine, "begin", lambda connection: _raw(connection).execute("BEGIN"))
         try:
             self._connection = self._engine.connect()
-            self.run_now(_migrate)
+            if not self.run_now(_is_current):
+                self.run_now(_migrate, path)
         except (sa.exc.DatabaseError, sqlite3.DatabaseError, Unavailable) as error:
             raise SetupError(f"cannot open {path}: {getattr(error, 'orig', error)}") from error
-        except CommandError as error:
-            raise SetupError(
-                f"{path} was written by a newer Sandlot ({error})", "Upgrade this one."
-            ) from error
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -113,7 +107,25 @@ class Store:
             raise Unavailable(f"the server's database failed: {error}") from error
 
 
-def _migrate(connection: sa.Connection) -> None:
+def _is_current(connection: sa.Connection) -> bool:
+    """Each migration's file is named for its revision, as v0001_sandboxes.py is for 0001."""
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return False
+    newest = max(Path(__file__).parent.glob("migrations/versions/v*.py")).name[1:].partition("_")[0]
+    return connection.scalars(sa.text("SELECT version_num FROM alembic_version")).all() == [newest]
+
+
+def _migrate(connection: sa.Connection, path: Path) -> None:
+    # Alembic would be a tenth of every start.
+    from alembic import command
+    from alembic.config import Config
+    from alembic.util import CommandError
+
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "sandlot.server.store:migrations")
-    command.upgrade(config, "head")
+    try:
+        command.upgrade(config, "head")
+    except CommandError as error:
+        raise SetupError(
+            f"{path} was written by a newer Sandlot ({error})", "Upgrade this one."
+        ) from error
