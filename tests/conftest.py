@@ -20,6 +20,7 @@ os.environ["XDG_CONFIG_HOME"] = str(harness.CACHE / "no-config")
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, signal.SIG_DFL)
+harness.Server.forks = True
 
 
 def pytest_addoption(parser):

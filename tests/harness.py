@@ -16,6 +16,8 @@ from pathlib import Path
 
 import httpx
 
+from tests import forking
+
 REPO = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("SANDLOT_TEST_CACHE", REPO / ".cache"))
 SANDLOT = (sys.executable, "-m", "sandlot")
@@ -71,6 +73,8 @@ def plant_seed(data_dir, source=None):
 class Server:
     """`settings` are the server's own, such as pool_size=0."""
 
+    forks = False  # the tests turn it on. The benchmark measures real starts and real memory.
+
     def __init__(self, data_dir, command=SANDLOT, environment=None, **settings):
         self.data_dir = data_dir
         self.command = command
@@ -83,13 +87,16 @@ class Server:
     def launch(self):
         """Starts the process without waiting for it. A restart keeps the port."""
         variables = {f"SANDLOT_{name.upper()}": str(value) for name, value in self.settings.items()}
+        env = clean_environment() | {"SANDLOT_CONFIG": os.devnull} | variables | self.environment
+        command = [*self.command, "serve", f"--data-dir={self.data_dir}", f"--port={self.port}"]
         with self.log.open("ab") as log:
+            # A fork's variables would come too late for its imports, and for /proc.
+            if self.forks and not self.environment and forking.can_run(command):
+                self.process = forking.Process(command, env, self.log)
+                return
             self.process = subprocess.Popen(
-                [*self.command, "serve", f"--data-dir={self.data_dir}", f"--port={self.port}"],
-                env=clean_environment()
-                | {"SANDLOT_CONFIG": os.devnull}
-                | variables
-                | self.environment,
+                command,
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -1,4 +1,7 @@
-"""`sandlot`, but it kills itself after the step whose number a test has put in the file FUSE."""
+"""`sandlot`, but it kills itself after the step whose number a test has put in a file.
+
+That is `fuse`, beside the data folder.
+"""
 
 import functools
 import os
@@ -23,7 +26,8 @@ STEPS = {
     machine.Container: "flush enter_restored screen_uplink _kill _remove_cgroup",
     cgroups.Cgroup: "kill set_frozen",
 }
-fuse, burning = Path(os.environ["FUSE"]), threading.Lock()
+(data_dir,) = (x.removeprefix("--data-dir=") for x in sys.argv if x.startswith("--data-dir="))
+fuse, burning = Path(data_dir).with_name("fuse"), threading.Lock()
 
 
 def step(name):

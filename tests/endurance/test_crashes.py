@@ -32,7 +32,7 @@ OPERATIONS = {
 def test_a_crash_loses_nothing_and_leaks_nothing(start_server, tmp_path, name):
     first, (verb, body), outcomes, least_steps = OPERATIONS[name]
     fuse = tmp_path / "fuse"
-    server = start_server(command=MORTAL, environment={"FUSE": str(fuse)}, hibernate_after=999)
+    server = start_server(command=MORTAL, hibernate_after=999)
     sandbox = Sandbox.create(timeout=3600, **server.options)
     held, seen, went_back = hold(sandbox), set(), set()
     hibernate(server, sandbox)  # so that the self-test is behind it

@@ -132,7 +132,7 @@ def test_crashes_at_random_moments_lose_no_sandbox_and_leak_nothing(start_server
                 each.result()
         if chance.random() < 0.4:  # and once more, while it is starting or recovering
             server.launch()
-            time.sleep(chance.uniform(0.5, 1.5))
+            time.sleep(chance.uniform(0.1, 1.0))
             server.crash()
         server.start()
 
