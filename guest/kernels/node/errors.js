@@ -47,7 +47,8 @@ function syntaxError(message, name, code, line, column) {
   const error = new SyntaxError(message);
   const text = code.split("\n")[line - 1] ?? "";
   const caret = `${text.slice(0, column).replace(/[^\t]/g, " ")}^`;
-  error.stack = `SyntaxError: ${message}\n    at ${name}:${line}:${column + 1}\n\n${text}\n${caret}`;
+  const place = `${name}:${line}:${column + 1}`;
+  error.stack = `SyntaxError: ${message}\n    at ${place}\n\n${text}\n${caret}`;
   return error;
 }
 

@@ -1,6 +1,6 @@
 // The kernel for JavaScript and TypeScript: see docs/kernel-protocol.md.
 //
-// This file is evaluated by `node -e`. The others are CommonJS modules whose sources arrive with it.
+// `node -e` evaluates this file. The others are CommonJS modules whose sources arrive with it.
 "use strict";
 
 (() => {
