@@ -33,7 +33,7 @@ def test_python_and_node_are_built_on_first_use(start_server):
     counts = {
         each["templateID"]: each["buildCount"] for each in server.api.get("/templates").json()
     }
-    assert counts == {"base": 1, "python": 1, "node": 1}
+    assert counts == {"base": 1, "python": 1, "node": 1, "code-interpreter-v1": 0}
 
 
 def test_a_host_that_cannot_bootstrap_debian_turns_to_its_image(tmp_path):

@@ -150,7 +150,7 @@ def test_another_team_sees_a_template_only_while_it_is_published(start_server):
         if public:
             assert [version(other, x) for x in ("default/shared", "shared")] == ["ours", "theirs"]
     listed = {name for each in other.api.get("/templates").json() for name in each["names"]}
-    assert listed == {"other/shared", "base", "python", "node"}
+    assert listed == {"other/shared", "base", "python", "node", "code-interpreter-v1"}
 
 
 def test_an_export_has_the_files_and_settings_on_another_server(server, start_server):

@@ -1,7 +1,6 @@
 """One cell, from being fed to its kernel to its last line."""
 
 import asyncio
-import errno
 import hashlib
 import secrets
 import signal
@@ -27,6 +26,10 @@ _LONG_OUTPUT = 4096
 _LOST = "the cell was run by an earlier try, and its output is no longer kept"
 
 
+def _derived(key: int, purpose: object) -> bytes:
+    return hashlib.blake2b(f"{key} {purpose}".encode(), digest_size=8).digest()
+
+
 class Execution:
     """The caller holds the kernel's `turn`."""
 
@@ -35,23 +38,19 @@ class Execution:
         self._emit = emit
         self._may_be_repeat = key != 0
         self._key = key or secrets.randbits(63) + 1
-        # Its id shows in the guest, which should not be able to work out the key.
-        digest = hashlib.blake2b(self._key.to_bytes(8), digest_size=16).digest()
-        self._listening_key = int.from_bytes(digest[8:]) or 1
-        self._request = languages.request(kernel.context.language, digest[:8].hex(), cell)
-        self._frames, self._transcript = Frames(digest[:8].hex()), Transcript()
-        self._pid: int | None = None  # of the kernel, once it has been taken for this cell
+        request_id = _derived(self._key, "id").hex()
+        self._request = languages.request(kernel.context.language, request_id, cell)
+        self._frames, self._transcript = Frames(request_id), Transcript()
+        self._pid = 0
         self._offset: int | None = None
         self._is_fed = False
         self._first_try_by: float | None = None  # when a repeat must have found the first try
 
     async def run(self) -> bytes:
         """Returns the last lines. A snapshot or a fork does not disturb it."""
-        sandbox, generation = self._sandbox, self._sandbox.record.generation
+        sandbox, generation, deaths = self._sandbox, self._sandbox.record.generation, 0
         while True:
             try:
-                if not self._is_fed:
-                    await self._feed()
                 return await self._follow()
             except Interrupted:
                 await sandbox.unstilled()
@@ -59,59 +58,46 @@ class Execution:
                     raise
                 if sandbox.record.generation != generation:
                     raise WrongState("the sandbox was rolled back while the cell ran") from None
+            except AgentError as error:
+                if self._first_try_by:
+                    raise DataLost(_LOST) from error
+                if self._is_fed or deaths:
+                    raise WrongState(f"the kernel could not be reached: {error}") from error
+                self._pid, self._offset, deaths = 0, None, 1  # it has died since the last cell
 
     async def interrupt(self) -> None:
-        if self._pid or self._is_fed:
+        if self._pid:
             with suppress(SandlotError, TimeoutError):  # the next cell tries again
                 await asyncio.wait_for(self._kernel.signal(signal.SIGINT), _INTERRUPT_SECONDS)
 
-    async def _feed(self) -> None:
-        agent, kernel = self._sandbox.agent, self._kernel
-        # Bringing a kernel to rest would interrupt the first try.
-        if self._may_be_repeat and not self._pid and await processes.has_done(agent, self._key):
+    async def _find_kernel(self) -> int:
+        # Bringing it to rest would interrupt the first try.
+        if self._may_be_repeat and await processes.has_done(self._sandbox.agent, self._key):
             self._is_fed, self._first_try_by = True, time.monotonic() + _REPLAY_SECONDS
-            return
-        for last_try in (False, True):
-            self._pid = self._pid or await kernel.take()
-            try:
-                await processes.feed(agent, self._pid, Input.PIPE, self._request, self._key)
-            except AgentError as error:  # it has died since the last cell
-                self._pid = None
-                if last_try:
-                    raise WrongState(f"the kernel does not take cells: {error}") from error
-            else:
-                self._is_fed = True
-                return
+            return await self._kernel.pid()
+        return await self._kernel.take()
 
     async def _follow(self) -> bytes:
-        kernel = self._kernel
-        try:
-            async with processes.attach(
-                self._sandbox.agent,
-                self._pid or kernel.tag,
-                self._offset,
-                False,
-                self._listening_key,
-            ) as listener:
-                exit_ = await self._read(listener)
-        except AgentError as error:
-            if self._first_try_by and error.errno in (errno.ESRCH, errno.EINVAL, errno.ENOBUFS):
-                raise DataLost(_LOST) from error
-            raise WrongState(f"the cell's output could not be read: {error}") from error
+        agent, kernel = self._sandbox.agent, self._kernel
+        self._pid = self._pid or await self._find_kernel()
+        key = int.from_bytes(_derived(self._key, self._pid)) or 1
+        # Listening comes first, since the agent drops output that nobody is waiting for.
+        async with processes.attach(agent, kernel.tag, self._offset, False, key) as listener:
+            if not self._is_fed:
+                await processes.feed(agent, kernel.tag, Input.PIPE, self._request, self._key)
+                self._is_fed = True
+            exit_ = await self._read(listener)
         if self._first_try_by and not self._frames.began:
             raise DataLost(_LOST)
         notes, kernel.notes = kernel.notes, []
         lines = self._transcript.end(notes)
         if exit_ is None:
-            if self._pid:
+            if not self._first_try_by:
                 kernel.give_back(self._pid)
             return lines
         why = await kernel.explain(listener.pid, exit_)
-        return lines + error_line(
-            "KernelDied",
-            kernel.why_killed
-            or f"the kernel died ({why}); its variables are lost, and the next cell gets a new one",
-        )
+        lost = f"the kernel died, and its variables are lost: {why}"
+        return lines + error_line("KernelDied", kernel.why_killed or lost)
 
     async def _read(self, listener: Listener) -> Exit | None:
         frames, transcript = self._frames, self._transcript

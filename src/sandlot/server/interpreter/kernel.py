@@ -24,7 +24,7 @@ _STATE_LOST = "so this cell ran in a new one, without the earlier cells' variabl
 
 
 class Kernel:
-    """All but `signal` is for the holder of `turn`."""
+    """All but `signal` and `kill` is for the holder of `turn`."""
 
     def __init__(self, sandbox: Sandbox, context: Context) -> None:
         self.sandbox = sandbox
@@ -48,9 +48,10 @@ class Kernel:
     def give_back(self, pid: int) -> None:
         self._at_rest = self.sandbox.record.generation, pid
 
-    @property
-    def is_at_rest(self) -> bool:
-        return self._at_rest is not None and self._at_rest[0] == self.sandbox.record.generation
+    async def pid(self) -> int:
+        """Of its latest process, running or not. Raises AgentError if there has been none."""
+        async with processes.attach(self.sandbox.agent, self.tag, None, False, 0) as listener:
+            return listener.pid
 
     async def signal(self, number: signal.Signals) -> None:
         with suppress(AgentError):  # there is none
@@ -60,8 +61,7 @@ class Kernel:
         await self.signal(signal.SIGKILL)
         self._at_rest, self.notes = None, []
         with suppress(AgentError):
-            async with processes.attach(self.sandbox.agent, self.tag, None, False, 0) as listener:
-                self._mourned = listener.pid
+            self._mourned = await self.pid()
 
     async def explain(self, pid: int, exit_: Exit) -> str:
         self._mourned = pid
@@ -97,7 +97,7 @@ class Kernel:
             else:
                 if it.pid != self._mourned:
                     why = await self.explain(it.pid, exit_)
-                    self.notes = [f"the kernel had died ({why}), {_STATE_LOST}"]
+                    self.notes = [f"the kernel had died, {_STATE_LOST}. It ended with {why}"]
                 return None
         await self.kill()
         self.notes = [
