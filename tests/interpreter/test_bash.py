@@ -38,7 +38,9 @@ def test_what_would_end_a_script_ends_only_the_cell(bash, code, status):
     assert printed(bash("false; echo $kept")) == "yes\n"
 
 
-@pytest.mark.parametrize("endless", ["sleep 100", "h() { while :; do :; done; }; while :; do h; done"])
+@pytest.mark.parametrize(
+    "endless", ["sleep 100", "h() { while :; do :; done; }; while :; do h; done"]
+)
 def test_a_timeout_ends_the_cell_but_not_its_background_jobs(bash, endless):
     started = bash("sleep 100 & job=$!")
     assert stderr(started) == ""

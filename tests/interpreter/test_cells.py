@@ -46,8 +46,8 @@ def test_output_of_python_c_and_children_is_streamed_in_order(box):
     code = """
 import ctypes, os, subprocess, time
 print("a", end=""); ctypes.CDLL(None).printf(b"b"); os.system("printf c; echo d >&2")
-child = subprocess.Popen(["python", "-c", "import os\\nprint('e')\\nwhile not os.path.exists('go'): 0"])
-child.wait(); os.write(1, b"\\xff\\x1e\\xe2\\x82"); time.sleep(0.1); os.write(1, b"\\xac");
+subprocess.run(["python", "-c", "import os\\nprint('e')\\nwhile not os.path.exists('go'): pass"])
+os.write(1, b"\\xff\\x1e\\xe2\\x82"); time.sleep(0.1); os.write(1, b"\\xac");
 """
 
     def on_stdout(message):

@@ -132,7 +132,10 @@ pd.DataFrame({
     }
     assert "<table" in table.html
     assert "..." not in table.text
-    assert shown(box, "pd.DataFrame([[1, 2]], columns=['a', 'a'])")[0].data == {"a": [1], "a.1": [2]}
+    assert shown(box, "pd.DataFrame([[1, 2]], columns=['a', 'a'])")[0].data == {
+        "a": [1],
+        "a.1": [2],
+    }
     large = box.run_code("pd.DataFrame(np.zeros((10**6, 5)))")
     assert len(large.results[0].data["4"]) == 50_000
     assert "cut from 1,000,000 rows by 5 columns to 50,000 rows" in stderr(large)

@@ -88,7 +88,10 @@ def test_a_repeated_key_gives_the_same_answer_and_runs_nothing(port):
 def test_a_quiet_cell_sends_keepalives(port):
     cell, asked = {"code": "import time; time.sleep(1.3)"}, {"Keepalive-Ping-Interval": "1"}
     kinds = [each["type"] for each in events(port.post("/execute", json=cell, headers=asked))]
-    assert (set(kinds[:-1]), kinds[-1]) == ({"number_of_executions", "keepalive"}, "end_of_execution")
+    assert (set(kinds[:-1]), kinds[-1]) == (
+        {"number_of_executions", "keepalive"},
+        "end_of_execution",
+    )
 
 
 def test_contexts_are_limited_and_removing_one_makes_room(port):
@@ -98,7 +101,7 @@ def test_contexts_are_limited_and_removing_one_makes_room(port):
     assert port.post("/contexts", json={"language": "bash"}).status_code == 200
 
 
-@pytest.mark.parametrize("spoil", ["echo '[{\"id\": 1}]' >", "head -c 5M /dev/zero >", "mkfifo"])
+@pytest.mark.parametrize("spoil", ["echo '[{\"id\": 1}]' >", "truncate -s 1G", "mkfifo"])
 def test_a_spoilt_list_of_contexts_counts_as_empty(port, sandbox, spoil):
     sandbox.commands.run(f"{spoil} /dev/.sandlot-contexts", user="root")
     assert len(port.get("/contexts").json()) == 2

@@ -12,7 +12,9 @@ from tests import harness
 from tests.interpreter.cells import printed, stderr, value
 from tests.interpreter.seed import seed
 
-DRAW = "import os, random, numpy; [random.random(), numpy.random.rand(), os.getenv('E2B_SANDBOX_ID')]"
+DRAW = (
+    "import os, random, numpy; [random.random(), numpy.random.rand(), os.getenv('E2B_SANDBOX_ID')]"
+)
 WAITS = """
 import os, time
 runs = globals().get("runs", 0) + 1
@@ -110,7 +112,9 @@ def test_a_pause_ends_the_call_and_keeps_the_variables(box):
 
 
 def test_state_and_a_running_cell_outlive_the_server_and_hibernation(tmp_path):
-    with harness.running_server(tmp_path / "data", seed(), pool_size=0, hibernate_after=1) as server:
+    with harness.running_server(
+        tmp_path / "data", seed(), pool_size=0, hibernate_after=1
+    ) as server:
         box = Sandbox.create(**server.options)
         context = set_up(box)
         for runs, how in enumerate((signal.SIGKILL, signal.SIGTERM), 1):
@@ -144,10 +148,14 @@ def test_any_template_can_have_a_warm_kernel_beside_its_service(server):
     template = template.set_workdir("/code").set_start_cmd("touch up; sleep 999", "test -e up")
     Template.build(template, "warm")
     with Sandbox.create("warm", envs={"LATE": "yes"}) as box:
-        cell = "import os, sys; ['csv' in sys.modules, os.getcwd(), os.listdir(), os.environ['LATE']]"
+        cell = (
+            "import os, sys; ['csv' in sys.modules, os.getcwd(), os.listdir(), os.environ['LATE']]"
+        )
         assert box.run_code(cell).results[0].json == [True, "/code", ["up"], "yes"]
     Template.delete("warm")
     broken = Template().from_base_image().set_envs({"SANDLOT_PRELOAD": "no_such_module"})
-    with pytest.raises(BuildException, match=r"(?s)SANDLOT_PRELOAD.*No module named 'no_such_module'"):
+    with pytest.raises(
+        BuildException, match=r"(?s)SANDLOT_PRELOAD.*No module named 'no_such_module'"
+    ):
         Template.build(broken, "cold")
     Template.delete("cold")

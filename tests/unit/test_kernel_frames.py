@@ -1,6 +1,7 @@
 """The server's reading of a kernel's output, which a guest can forge."""
 
 import json
+from itertools import pairwise
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,7 +21,7 @@ def frame(body):
 
 def read(data, cuts):
     frames, edges = Frames(ID), [0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)]
-    pieces = (data[a:b] for a, b in zip(edges, edges[1:], strict=False))
+    pieces = (data[a:b] for a, b in pairwise(edges))
     return [event for piece in pieces for event in frames.feed(Output(Stream.STDOUT, piece))]
 
 
@@ -41,7 +42,9 @@ def test_output_and_frames_come_apart_wherever_they_are_cut(text, cuts):
     ]
 
 
-forged = st.sampled_from([MARK, b"B", b"<", b"+", b"R", b"E", b"\n", b'{"', b"}", b"\r", b"9" * 5000])
+forged = st.sampled_from(
+    [MARK, b"B", b"<", b"+", b"R", b"E", b"\n", b'{"', b"}", b"\r", b"9" * 5000]
+)
 
 
 @seeded
