@@ -42,6 +42,7 @@ def test_every_route_needs_a_token_of_this_sandbox(server, sandbox, create):
                 assert reply.status_code == 401
         right = {"E2B-Traffic-Access-Token": sandbox.traffic_access_token}
         assert len(client.get("/contexts", headers=right).json()) == 2
+        assert client.post("/execute", headers=right, json={"code": "1"}).status_code == 401
         assert client.get("/health").status_code == 200
         sandbox.kill()
         assert client.get("/health").status_code == 502

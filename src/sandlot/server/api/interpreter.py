@@ -98,13 +98,14 @@ class Interpreter:
         self._contexts: dict[str, Contexts] = {}
         fleet.on_end.append(lambda sandbox: self._contexts.pop(sandbox.id, None))
 
-    def _admit(self, sandbox_id: str, headers: dict[bytes, bytes]) -> None:
+    def _admit(self, sandbox_id: str, path: str, headers: dict[bytes, bytes]) -> None:
         """E2B's clients send the access token only with a cell."""
+        if self._tokens.grants_access(sandbox_id, headers.get(b"x-access-token", b"")):
+            return
+        if not path.startswith("/contexts"):
+            raise Unauthenticated("this needs the sandbox's token in X-Access-Token")
         traffic = self._tokens.derive("traffic", sandbox_id).encode()
-        if not (
-            self._tokens.grants_access(sandbox_id, headers.get(b"x-access-token", b""))
-            or hmac.compare_digest(traffic, headers.get(TOKEN_HEADER, b""))
-        ):
+        if not hmac.compare_digest(traffic, headers.get(TOKEN_HEADER, b"")):
             raise Unauthenticated(
                 "this needs the sandbox's token in X-Access-Token, or its traffic token in "
                 "E2B-Traffic-Access-Token"
@@ -115,7 +116,7 @@ class Interpreter:
         if (scope["method"], scope["path"]) == ("GET", "/health"):
             await self._ready(await self._fleet.reach(sandbox_id), may_wake=False)
             return await JSONResponse("OK")(scope, receive, send)
-        self._admit(sandbox_id, headers)
+        self._admit(sandbox_id, scope["path"], headers)
         sandbox = await self._fleet.reach(sandbox_id)
         await self._ready(sandbox, may_wake=headers.get(b"sandlot-wake") != b"false")
         return await while_connected(scope, self._route(sandbox, headers, scope, receive, send))
