@@ -4,7 +4,7 @@
 const { inspect, types } = require("util");
 const { cut, toText } = require("./results");
 
-const LIMIT = 1 << 19; // three fields of it fit a frame's object, however they are escaped
+const LIMIT = 32 << 10;
 const KERNEL_FRAME = /\n +at (?:.*[( ])?(?:sandlot:|node:internal\/|\[eval\]).*?( \{|,)?$/gm;
 const PLACE = /\b(cell-\d+):(\d+):(\d+)/g;
 const INTERRUPTED = {
@@ -27,7 +27,7 @@ function fields(thrown) {
     return ["Error", toText(thrown), inspect(thrown)];
   }
   // Unlike `stack`, this has the cause and fields such as `code`.
-  const traceback = cut(inspect(thrown), LIMIT).replace(KERNEL_FRAME, "$1");
+  const traceback = inspect(thrown).replace(KERNEL_FRAME, "$1");
   const name = thrown.name === "Error" ? thrown.constructor?.name || "Error" : thrown.name;
   return [toText(name), toText(thrown.message), traceback.replace(PLACE, original)];
 }

@@ -8,10 +8,12 @@ const BINARY = ["png", "jpeg", "pdf"];
 const TEXTUAL = ["text", "html", "markdown", "svg", "latex", "javascript"];
 const FORMATS = [...BINARY, ...TEXTUAL, "json"];
 
+/** Keeps both ends, since the end of a long text is often the point of it. */
 function cut(text, limit = TEXT_LIMIT) {
-  if (Buffer.byteLength(text) <= limit) return text;
-  const start = Buffer.from(text.slice(0, limit)).toString("utf8", 0, limit);
-  return `${start}\n[cut: only the first ${limit} bytes are shown]`;
+  if (text.length <= limit) return text;
+  const half = limit / 2;
+  const note = `[sandlot: ${(text.length - limit).toLocaleString("en")} characters were cut]`;
+  return `${text.slice(0, half)}\n${note}\n${text.slice(-half)}`;
 }
 
 function toText(value) {

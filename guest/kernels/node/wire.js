@@ -52,16 +52,15 @@ function send(letter, json) {
   frame(1, current, letter);
 }
 
-/** Leaves out the largest formats until the rest fit, and says so in `text`. */
+/** Leaves out the largest formats until the rest fit. */
 function result(fields) {
   let json;
   while ((json = encode(fields)).length > OBJECT_LIMIT) {
     const [[largest]] = Object.keys(fields)
-      .filter((name) => name !== "text")
       .map((name) => [name, encode(fields[name]).length])
       .sort((a, b) => b[1] - a[1]);
     delete fields[largest];
-    fields.text = `${fields.text ?? ""}\n[${largest} left out: a result is at most 16 MiB]`;
+    write(2, `[sandlot: a result's ${largest} was cut: the limit is 16 MiB]\n`);
   }
   send("R", json);
 }
