@@ -23,10 +23,10 @@ def run(interpreter):
     with Sandbox.create(**interpreter.options) as sandbox:
         context = sandbox.create_code_context()  # the warm kernel may hold older source
 
-        def run(code):
+        def run(code, warning=""):
             execution = sandbox.run_code(code, context=context)
             assert execution.error is None, execution.error.traceback
-            assert execution.logs.stderr == []
+            assert "".join(execution.logs.stderr) == warning
             return execution.results
 
         run(SETUP)
@@ -285,7 +285,8 @@ def test_twin_axes_share_a_title_and_an_axis(draw):
     assert series(right) == {"share": [("a", 30), ("b", 40)]}
 
 
-def test_a_figure_gives_at_most_100_000_points(draw):
+def test_a_figure_gives_at_most_100_000_points(run, draw):
     assert len(draw("plt.plot(range(100_000))").elements[0].points) == 100_000
-    chart = draw("plt.plot(range(100_000)); plt.plot([1])")
-    assert (chart.type, chart.elements) == ("line", [])
+    cut = "[sandlot: a chart's data was cut, because it has too many points]\n"
+    (result,) = run("plt.plot(range(100_000)); plt.plot([1]); plt.show()", warning=cut)
+    assert (result.chart.type, result.chart.elements) == ("line", [])
