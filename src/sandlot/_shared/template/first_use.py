@@ -26,7 +26,8 @@ def brief_log(logger: "Logger | None") -> OnLogs:
     def show(entry: LogEntry) -> None:
         nonlocal shown
         now = time.monotonic()
-        if entry.level == "debug" or (entry.kind == "output" and now - shown < _QUIET_SECONDS):
+        is_due = now - shown >= _QUIET_SECONDS and entry.message.strip()
+        if entry.level == "debug" or (entry.kind == "output" and not is_due):
             return
         shown, line = now, line_for(entry, now - began)
         line = line if len(line) <= 120 else f"{line[:117]}..."
