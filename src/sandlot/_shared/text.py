@@ -6,6 +6,9 @@ from pathlib import Path
 
 MAX_BYTES = 1 << 20
 
+# ECMA-48's control sequences, and its operating system commands.
+_ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
+
 
 def read(path: Path) -> str:
     """A small file, with `\\n` for its line breaks. Raises OSError, or ValueError to say why."""
@@ -28,6 +31,10 @@ def decoded(content: bytes) -> str:
 
 def normalized(text: str) -> str:
     return re.sub("\r\n?", "\n", text.lstrip("\ufeff"))
+
+
+def without_escapes(text: str) -> str:
+    return re.sub(_ESCAPES, "", text)
 
 
 def printable(text: str) -> str:

@@ -17,6 +17,7 @@ _MODULES = {
     "snapshot": "snapshot",
     "volume": "volume",
     "secret": "secret",
+    "mcp": "mcp",
     "df": "disk",
     "auth": "auth",
     "env": "env",

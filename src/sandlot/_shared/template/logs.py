@@ -1,20 +1,16 @@
 """A build's log."""
 
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, Self, get_args
 
-from sandlot._shared.text import printable
+from sandlot._shared.text import printable, without_escapes
 from sandlot.exceptions import InvalidArgumentException
 
 LogEntryLevel = Literal["debug", "info", "warn", "error"]
 LogEntryKind = Literal["step", "cached", "output", "note"]
-
-# ECMA-48's control sequences, and its operating system commands.
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)")
 
 
 @dataclass
@@ -27,7 +23,7 @@ class LogEntry:
     """A `step` begins, that step was `cached`, a line of its `output`, or a `note`."""
 
     def __post_init__(self) -> None:
-        self.message = _ESCAPES.sub("", self.message)
+        self.message = without_escapes(self.message)
 
     def __str__(self) -> str:
         return f"[{self.timestamp.isoformat()}] [{self.level}] {self._shown()}"
