@@ -27,6 +27,7 @@ _RETENTION_RENEWAL_SECONDS = 3600
 _START_SECONDS = 30  # many clients give a call up after a minute, whatever its progress
 _LATE_CREATE_SECONDS = 3
 _CLEANUP_SECONDS = 10
+_ENDED = "This session has ended."
 
 _log = logging.getLogger(__name__)
 
@@ -66,9 +67,11 @@ class Workspace:
     async def sandbox(self) -> AsyncSandbox:
         """It is running. A start goes on if this is cancelled, or gives up waiting."""
         if self._closed:
-            raise Refusal("This session has ended.")
+            raise Refusal(_ENDED)
         starting = self._starting = self._starting or asyncio.create_task(self._start())
         await asyncio.wait([starting], timeout=_START_SECONDS)
+        if starting.cancelled():
+            raise Refusal(_ENDED)
         if not starting.done():
             raise Refusal(f"{self.news()} Nothing was run. Call the tool again to go on waiting.")
         try:
