@@ -63,10 +63,10 @@ class Figures:
             self._saved.append((figure, bundle))
 
     def _chart(self, figure: Any) -> dict[str, Any]:
-        from . import charts
+        from .charts import describe  # which needs matplotlib
 
         try:
-            chart = charts.describe(figure)
+            chart = describe(figure)
         except Exception as error:  # the image is still good
             self._note(f"a figure has no chart data, because of {error!r}")
             return {}
