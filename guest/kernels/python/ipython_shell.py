@@ -21,8 +21,15 @@ from . import figures
 from .awaiting import Loop
 from .screen import Bundle, Screen
 
+# With this, which is for prompts, an unclosed bracket is only "incomplete input".
+_ALLOW_INCOMPLETE_INPUT = 0x4000
+
 
 class _Compiler(CachingCompiler):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.flags &= ~_ALLOW_INCOMPLETE_INPUT
+
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
         return f"<cell {number}>"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -27,6 +28,12 @@ def _widen(pandas: Any) -> None:
         pandas.set_option("display.max_columns", 20)
 
 
+def _only_data(plotly: Any) -> None:
+    """It would otherwise send all of plotly.js as a result, or look for a browser."""
+    if "PLOTLY_RENDERER" not in os.environ:
+        plotly.renderers.default = "plotly_mimetype"
+
+
 class Screen:
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
@@ -36,6 +43,7 @@ class Screen:
         imports.after(
             {
                 "pandas": _widen,
+                "plotly.io._renderers": _only_data,
                 "matplotlib.figure": self.figures.adopt,
                 "PIL.Image": self._pictures.adopt,
             }
