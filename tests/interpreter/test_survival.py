@@ -159,3 +159,14 @@ def test_any_template_can_have_a_warm_kernel_beside_its_service(server):
     ):
         Template.build(broken, "cold")
     Template.delete("cold")
+
+
+def test_a_snapshot_can_stand_in_for_the_template(server):
+    with Sandbox.create("base") as source:
+        source.run_code("x = 'saved'")
+        snapshot = source.create_snapshot(name="code-interpreter-v1")
+    with Sandbox.create() as box:
+        assert value(box, "x") == "saved"
+    Sandbox.delete_snapshot(snapshot.snapshot_id)
+    listed = {x["templateID"]: x["buildStatus"] for x in server.api.get("/templates").json()}
+    assert listed["code-interpreter-v1"] == "waiting"

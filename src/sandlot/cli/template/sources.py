@@ -9,7 +9,7 @@ from sandlot.cli.errors import Failure, UsageFailure
 
 MANIFESTS = ("sandlot.yaml", "sandlot.yml")
 DOCKERFILES = ("Dockerfile", "dockerfile", "Containerfile", "e2b.Dockerfile")
-_BUILT_IN = ("base", "python", "node", "code-interpreter-v1")
+_BUILT_IN = ("base", "python", "node")
 _ARCHIVES = (".tar", ".tgz", ".gz", ".zst")
 
 

@@ -44,7 +44,7 @@ def application(services: Services, files: BuildFiles) -> FastAPI:
     tools, housekeeping = services.builds.tools, services.housekeeping
     opened = lifecycle.opener(services.tokens, site)
     observation.add_routes(app, fleet, controls)  # first, or /sandboxes/metrics is taken for an id
-    lifecycle.add_routes(app, fleet, controls, services.builds, opened, site)
+    lifecycle.add_routes(app, fleet, controls, services.builds, snapshots, opened, site)
     pausing.add_routes(app, fleet, controls, services.branching, opened)
     network.add_routes(app, fleet, controls)
     secrets.add_routes(app, services.secrets)

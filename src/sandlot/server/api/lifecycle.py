@@ -18,6 +18,7 @@ from sandlot.server.sandboxes.controls import Controls
 from sandlot.server.sandboxes.fleet import Fleet, NewSandbox
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.teams.tokens import Tokens
+from sandlot.server.templates.snapshots import Snapshots
 
 _DEFAULT_TIMEOUT, _OLD_DEFAULT_TIMEOUT = 300, 15
 _LISTED_STATES = frozenset({"running", "paused"})
@@ -50,7 +51,13 @@ def opener(tokens: Tokens, site: Site) -> Opener:
 
 
 def add_routes(
-    app: FastAPI, fleet: Fleet, controls: Controls, builds: Builds, opened: Opener, site: Site
+    app: FastAPI,
+    fleet: Fleet,
+    controls: Controls,
+    builds: Builds,
+    snapshots: Snapshots,
+    opened: Opener,
+    site: Site,
 ) -> None:
     @app.post("/v2/sandboxes", status_code=201, response_model=models.Sandbox)
     @app.post("/sandboxes", status_code=201, response_model=models.Sandbox, name="create_v1")
@@ -72,7 +79,8 @@ def add_routes(
             mounts=body.mounts(),
         )
         seconds = 0 if request.headers.get("sandlot-wait") == "false" else FIRST_USE_SECONDS
-        await builds.own.prepare(team_of(request), body.templateID, seconds)
+        if not snapshots.find(team_of(request), body.templateID):
+            await builds.own.prepare(team_of(request), body.templateID, seconds)
         return opened(request, await fleet.create(team_of(request), wanted, idempotency_key))
 
     async def open_again(sandbox: Sandbox, body: models.Connect, only_if_paused: bool) -> bool:

@@ -8,6 +8,7 @@ from sandlot.server.builds.recipe import FromDockerfile, FromTemplate, Recipe, S
 from sandlot.server.model import Shape
 from sandlot.server.sandboxes import kernels
 from sandlot.server.templates import base, furniture, names
+from sandlot.server.templates.names import INTERPRETER
 
 DEBIAN_IMAGE = f"debian:{base.SUITE}"
 
@@ -18,7 +19,6 @@ def _on_base(*commands: str, env: tuple[str, ...] = ()) -> Recipe:
 
 
 _OPEN_TO_ALL = "find /usr/local -type d -exec chmod 777 {} +"
-INTERPRETER = "code-interpreter-v1"
 # Where E2B's template has a package, its major version is kept, since programs are written for it.
 _DATA_STACK = """
     ipython~=9.19 jupyter-client~=8.10 nbformat~=5.10 numpy~=2.3.5 pandas~=2.3.3 pyarrow~=27.0

@@ -65,7 +65,9 @@ class Templates:
         return [x for x in reversed(self._by_id.values()) if x.team_id in (team_id, None)]
 
     def is_taken(self, team_id: str, name: str) -> bool:
-        return self.find(team_id, name) is not None
+        """A snapshot may stand in for the interpreter's, which E2B's clients ask for by name."""
+        found = self.find(team_id, name)
+        return found is not None and found.id != names.INTERPRETER
 
     def find(self, team_id: str | None, reference: str) -> Template | None:
         """Whatever its tag. A team's own comes before the server's of that name."""

@@ -9,6 +9,7 @@ from sandlot.server.errors import InvalidArgument
 DEFAULT_TAG = "default"
 BASE = "base"
 E2B_BASE = "e2bdev/base"
+INTERPRETER = "code-interpreter-v1"
 RULE = "each part at most 128 letters, digits, _ and -; a tag may also have dots"
 
 _TAG = r"[a-z0-9_.-]{1,128}"
