@@ -12,6 +12,7 @@ from pathlib import Path
 from bench.baselines import Baselines
 from bench.clients import calls, processes
 from bench.egress import egress
+from bench.interpreter import interpreter
 from bench.pause import pause
 from bench.server import burst, cold, idle, latency, transfer
 from bench.templates import templates
@@ -19,7 +20,19 @@ from tests import harness
 
 SECTIONS = {
     each.__name__: each
-    for each in (latency, cold, burst, idle, transfer, egress, pause, templates, calls, processes)
+    for each in (
+        latency,
+        cold,
+        burst,
+        idle,
+        transfer,
+        egress,
+        pause,
+        templates,
+        calls,
+        processes,
+        interpreter,
+    )
 }
 
 parser = argparse.ArgumentParser(prog="scripts/bench")

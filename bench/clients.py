@@ -19,7 +19,7 @@ KIB_OF_TEXT = "x" * 1024
 MANY = [{"path": f"many/{n}", "data": KIB_OF_TEXT} for n in range(100)]
 
 
-def _in_turns(rounds, *timers):
+def in_turns(rounds, *timers):
     samples = [[] for _ in timers]
     for number in range(rounds + 1):
         for index in range(len(timers))[:: 1 if number % 2 else -1]:
@@ -115,7 +115,7 @@ def calls(serve, baselines):
                     stack.callback((box := create()).kill)
                     sides.append(_calls(box, create, big))
                 for (name, rounds, ours), (_, _, theirs) in zip(*sides, strict=True):
-                    samples, baseline = _in_turns(rounds, ours, theirs)
+                    samples, baseline = in_turns(rounds, ours, theirs)
                     yield relative(f"{name} ({half})", samples, "e2b", baseline, 1)
 
 
@@ -126,7 +126,7 @@ def _importing(module):
 
 
 def processes(serve, baselines):
-    ours, theirs = _in_turns(20, partial(_importing, "sandlot"), partial(_importing, "e2b"))
+    ours, theirs = in_turns(20, partial(_importing, "sandlot"), partial(_importing, "e2b"))
     yield relative("`from sandlot import Sandbox`", ours, "e2b", theirs, 0.2)
 
     with serve() as server, baselines.podman() as podman:
@@ -140,5 +140,5 @@ def processes(serve, baselines):
         run = partial(
             timed, subprocess.run, command, env=variables, stdin=subprocess.DEVNULL, check=True
         )
-        ours, theirs = _in_turns(30, partial(after_a_pause, run), partial(after_a_pause, podman))
+        ours, theirs = in_turns(30, partial(after_a_pause, run), partial(after_a_pause, podman))
     yield relative("`sandlot run true`", ours, "podman", theirs, 1)

@@ -5,6 +5,8 @@ import functools
 import hashlib
 import shutil
 
+from e2b import Template
+
 from sandlot.server.builds.ready_made import INTERPRETER, ON_FIRST_USE
 from tests import harness
 
@@ -32,6 +34,13 @@ def seed():
                 builder.stop()
             (folder / "kernels").write_text(kernels_digest())
     return folder
+
+
+def refresh(server):
+    """Builds a planted template again if its warm kernel is an old one."""
+    if (seed() / "kernels").read_text() != kernels_digest():
+        again = Template().from_template(INTERPRETER)
+        Template.build(again, INTERPRETER, memory_mb=2048, **server.options)
 
 
 def _create_once(server):

@@ -107,7 +107,10 @@ def test_modules_come_from_the_folder_then_from_global_ones_even_if_installed_la
     }
     box.files.write_files([{"path": path, "data": data} for path, data in files.items()])
     js(box, "import late, {named as n} from 'late'; import * as all from 'late'")
-    js(box, "import {hidden} from 'old'; import './effect.mjs'; const {named} = await import('late')")
+    js(
+        box,
+        "import {hidden} from 'old'; import './effect.mjs'; const {named} = await import('late')",
+    )
     code = "[late, n, all.named, hidden, effect, require('old').hidden, named]"
     assert run(box, code).results[0].json == ["near", 1, 1, 2, 3, 2, 1]
     assert run(box, "import {absent} from 'late'").error.name == "SyntaxError"
