@@ -33,7 +33,9 @@ _INTERPRETER = _on_base(
     "apt-get clean && rm -rf /var/lib/apt/lists/*",
     # Into /usr/local, which comes before Debian's own packages.
     "pip install --no-cache-dir uv && uv pip install --system --break-system-packages --no-cache "
-    f"--compile-bytecode {' '.join(_DATA_STACK.split())} && "
+    f"{' '.join(_DATA_STACK.split())} && "
+    # Their own tests are half of the packages' files, and some do not compile.
+    "{ python3 -m compileall -qq -j0 -x '/tests?/' /usr/local/lib/python3*; true; } && "
     "npm install -g --cache /tmp/npm typescript@5 && rm -r /tmp/npm && "
     f"echo 'font.family: DejaVu Sans, Noto Sans CJK JP' >{_MATPLOTLIBRC} && {_OPEN_TO_ALL}",
     env=("MATPLOTLIBRC", _MATPLOTLIBRC, kernels.PRELOAD, "pandas matplotlib.pyplot"),
