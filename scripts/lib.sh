@@ -94,7 +94,8 @@ find_python() {
   return 1
 }
 
-make_venv() {
+ensure_venv() {
+  if "$venv/bin/python" -m pip --version &>/dev/null; then return; fi
   local python
   find_python >/dev/null || apt_install python3 python3-venv ca-certificates
   if ! find_python >/dev/null && apt_offers python3.11-venv; then # Ubuntu 22.04's python3 is 3.10
@@ -111,7 +112,7 @@ install_package() {
   stamp=$venv/.installed-${stamp:0:16}
   if [[ -e $stamp && -x $venv/bin/python ]]; then return; fi
   say "Installing Sandlot into $venv"
-  "$venv/bin/python" -m pip --version &>/dev/null || make_venv
+  ensure_venv
   (cd "$repo" && "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
     --constraint constraints.txt "$@")
   rm -f "$venv"/.installed-*

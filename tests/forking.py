@@ -86,6 +86,11 @@ def parent():
     return process
 
 
+def pytest_load_initial_conftests():
+    """With `-p tests.forking`, its imports run on another CPU while pytest does its own."""
+    parent()
+
+
 def _ask(**request):
     with _asking:
         process, mark = parent(), os.urandom(8).hex()

@@ -27,6 +27,8 @@ _KERNEL_OPTIONS = (
 
 def main(pytest_arguments):
     system = image.cached()
+    if pytest_arguments == ["--build-only"]:
+        return
     with tempfile.TemporaryDirectory(prefix="boot-", dir=harness.CACHE) as name:
         work = Path(name)
         _lay_out_checkout(work / "checkout", pytest_arguments)
@@ -60,6 +62,8 @@ def _lay_out_checkout(folder, pytest_arguments):
         binary.install(seed, Blobs(seed.agents), None)
     pytest = [
         *("python3", "-m", "pytest", "tests/vm", "-o", "python_files=check_*.py", "--verbose"),
+        # Otherwise pytest rewrites the assertions in every module of each package with a plugin.
+        *("--disable-plugin-autoload", "-p", "timeout", "-p", "asyncio", "-p", "tests.forking"),
         *("--color=no", "--timeout=700", f"--basetemp={image.CHECKOUT}/tmp", *pytest_arguments),
     ]
     (folder / "run").write_text(
