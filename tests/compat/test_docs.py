@@ -12,6 +12,7 @@ import pytest
 from sandlot.server import settings
 from tests import harness
 from tests.compat import installs
+from tests.interpreter.seed import seed
 
 PAGES = [harness.REPO / "README.md", *sorted(harness.REPO.glob("docs/*.md"))]
 RUN_ELSEWHERE = ("scripts/quickstart\n", "scripts/test\n")  # by test_quickstart.py, and by CI
@@ -38,9 +39,9 @@ def each_block(language):
 
 
 @pytest.fixture(scope="module")
-def server(seed, tmp_path_factory):
+def server(tmp_path_factory):
     data_dir = tmp_path_factory.mktemp("docs") / f"data-{uuid.uuid4().hex[:8]}"
-    with harness.running_server(data_dir, pool_size=1, grpc_port=0) as server:
+    with harness.running_server(data_dir, seed(), pool_size=1, grpc_port=0) as server:
         yield server
 
 
