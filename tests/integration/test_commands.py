@@ -232,6 +232,16 @@ def test_a_command_runs_as_the_user_that_is_asked_for(box):
     assert box.sh("id -Gn", user="ada") == "ada games\n"
 
 
+def test_a_user_may_be_given_by_id_with_or_without_an_account(box):
+    who = "echo $(id -u) $(id -g) $USER $HOME"
+    assert box.sh(who, user="1000") == "1000 1000 user /home/user\n"
+    assert box.sh(who, user="16777215") == "16777215 0 16777215 /\n"
+    box.files.write("/tmp/by-id", "x", user="4321")
+    assert box.sh("stat -c %u /tmp/by-id") == "4321\n"
+    with pytest.raises(AuthenticationException, match="16777216"):
+        box.sh(who, user="16777216")
+
+
 def test_cwd_is_resolved_against_home(box):
     box.files.make_dir("work")
     places = [box.sh("pwd", cwd=cwd).strip() for cwd in ("/tmp", "work", "~/work", "~", "..")]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from sandlot.server.errors import InvalidArgument, Unauthenticated
+from sandlot.server.layers import writer
 from sandlot.server.sandboxes import inputs
 
 MAX_PATH = 4095
@@ -76,6 +77,12 @@ class Accounts:
         uid, gid, home = self._users[name]
         groups = dict.fromkeys([gid, *self._memberships.get(name, ())])
         return User(name, uid, gid, tuple(groups), home)
+
+    def by_name_or_id(self, name: str) -> User:
+        """As in `docker exec`, an id needs no account. Harbor sends ids."""
+        if name not in self._users and _is_id(name) and int(name) <= writer.MAX_ID:
+            return self.identity(name)
+        return self.user(name)
 
     def has_user(self, name: str) -> bool:
         return name in self._users

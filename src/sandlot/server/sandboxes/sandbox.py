@@ -212,7 +212,9 @@ class Sandbox:
         return self._accounts, self._accounts_stamp
 
     def user(self, accounts: Accounts, name: str | None) -> User:
-        return accounts.user(name) if name else accounts.identity(self.record.system.build.user)
+        if name:
+            return accounts.by_name_or_id(name)
+        return accounts.identity(self.record.system.build.user)
 
     def variables(self) -> dict[str, str]:
         record = self.record
