@@ -1,9 +1,14 @@
 """The interpreter's routes, without a client's help."""
 
 import json
+import subprocess
+from itertools import islice
 
+import httpx
 import pytest
 
+import sandlot
+from sandlot.server.interpreter import languages
 from sandlot.server.interpreter.registry import MAX_CONTEXTS
 
 ROUTES = [
@@ -84,6 +89,53 @@ def test_a_repeated_key_gives_the_same_answer_and_runs_nothing(port):
     port.post("/execute", json={"code": "print('x' * 6_000_000)"})  # more than the log holds
     assert port.post("/execute", json=cell, headers={"Idempotency-Key": "a"}).status_code == 410
     assert events(port.post("/execute", json=cell))[1]["text"] == "4"
+
+
+def test_a_retry_after_a_rollback_runs_nothing(port, sandbox):
+    ours, cell = sandlot.Sandbox.connect(sandbox.sandbox_id), {"code": "open('ran', 'w')"}
+    snapshot = ours.create_snapshot(mode="filesystem")
+    events(port.post("/execute", json=cell, headers={"Idempotency-Key": "a"}))
+    ours.rollback(snapshot)
+    ours.delete_snapshot(snapshot)
+    # The second is what a server that has restarted meanwhile would go by.
+    for retry in ({"Idempotency-Key": "a"}, {"Idempotency-Key": "b", "Sandlot-Replay": "true"}):
+        reply = port.post("/execute", json=cell, headers=retry)
+        assert (reply.status_code, "rolled back" in reply.text) == (410, True)
+    assert not ours.files.exists("ran")
+
+
+def test_a_cell_that_was_cut_off_on_its_way_in_is_fed_afresh(port, sandbox):
+    pid = int(
+        events(port.post("/execute", json={"code": "echo $$", "language": "bash"}))[1]["text"]
+    )
+    code = f"echo whole #{'x' * 2_500_000}"  # more than the buffers hold
+    cell, key = {"code": code, "language": "bash"}, {"Idempotency-Key": "a"}
+    sandbox.commands.run(f"kill -STOP {pid}", user="root")
+    with pytest.raises(httpx.ReadTimeout):
+        port.post("/execute", json=cell, headers=key, timeout=0.4)
+    interrupted = f"until grep -q '^ShdPnd.*2$' /proc/{pid}/status; do sleep 0.02; done"
+    sandbox.commands.run(f'timeout 3 sh -c "{interrupted}"; kill -CONT {pid}', user="root")
+    with port.stream("POST", "/execute", json=cell, headers=key) as reply:
+        lines = (line for line in islice(reply.iter_lines(), 5) if "stdout" in line)
+        assert json.loads(next(lines))["text"] == "whole\n"
+
+
+def test_bash_runs_no_piece_of_a_cell_that_it_was_interrupted_in_reading(tmp_path):
+    cell = languages.Cell("echo 'a; >one `>two` $(>three) | >four' # note", {})
+    line = languages.request("bash", "0" * 16, cell).splitlines()[1]
+    for start in range(line.index(b"echo"), line.index(b"note")):
+        subprocess.run(["bash"], input=line[start:], cwd=tmp_path, capture_output=True)
+    assert [*tmp_path.iterdir()] == []
+
+
+def test_a_restart_ends_the_cells_that_are_waiting_too(port):
+    cell, soon = {"code": "import time; time.sleep(99)"}, {"Keepalive-Ping-Interval": "1"}
+    with (
+        port.stream("POST", "/execute", json=cell),
+        port.stream("POST", "/execute", json=cell, headers=soon) as waiting,
+    ):
+        port.post("/contexts/default-python/restart", timeout=20).raise_for_status()
+        assert b"restarted while the cell waited" in waiting.read()
 
 
 def test_a_quiet_cell_sends_keepalives(port):

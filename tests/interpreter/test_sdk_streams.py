@@ -83,8 +83,10 @@ def given(script, request):
 
 def test_a_replay_that_is_cut_differently_repeats_nothing(given, script):
     first, second, seen = result(text="1"), result(text="2"), []
+    began = {"type": "number_of_executions", "execution_count": 1}
     box = given(
-        [out("ab"), out("é", "stderr"), first, b'{"type": "stdout", "te'],
+        [{"type": "keepalive"}],
+        [began, out("ab"), out("é", "stderr"), first, b'{"type": "stdout", "te'],
         [out("a"), out("é!", "stderr"), out("bc"), first, second, ERROR],
         [out("abcd"), first, second, out("é!", "stderr"), ERROR, {"type": "newer"}, END],
     )
@@ -97,7 +99,8 @@ def test_a_replay_that_is_cut_differently_repeats_nothing(given, script):
     assert len(execution.results) == 2
     tries = [headers for _, headers in script.requests[1:]]
     assert len({each["idempotency-key"] for each in tries}) == 1
-    assert [each["sandlot-wake"] for each in tries] == [None, "false", "false"]
+    assert [each["sandlot-wake"] for each in tries] == [None, "false", "false", "false"]
+    assert [each["sandlot-replay"] for each in tries] == [None, None, "true", "true"]
 
 
 def test_only_a_stream_that_gets_further_earns_more_retries(given):

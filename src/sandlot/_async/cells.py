@@ -57,7 +57,9 @@ async def run(
     headers = {**headers, "keepalive-ping-interval": str(link.keepalive)}
 
     async def once() -> None:
-        response = await link.send(call, "POST", "/execute", headers, body)
+        # A sandbox that has been rolled back meanwhile does not know the key.
+        began = {} if transcript.execution.execution_count is None else {"sandlot-replay": "true"}
+        response = await link.send(call, "POST", "/execute", {**headers, **began}, body)
         try:
             require_type(call, response, "application/x-ndjson")
             call.no_deadline()

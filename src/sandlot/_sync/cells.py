@@ -58,7 +58,9 @@ def run(
     headers = {**headers, "keepalive-ping-interval": str(link.keepalive)}
 
     def once() -> None:
-        response = link.send(call, "POST", "/execute", headers, body)
+        # A sandbox that has been rolled back meanwhile does not know the key.
+        began = {} if transcript.execution.execution_count is None else {"sandlot-replay": "true"}
+        response = link.send(call, "POST", "/execute", {**headers, **began}, body)
         try:
             require_type(call, response, "application/x-ndjson")
             call.no_deadline()

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+from contextlib import suppress
 from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
@@ -33,6 +34,7 @@ from sandlot.server.teams.tokens import Tokens
 PORT = 49999
 MAX_CELL_BYTES = 16 << 20
 _KEEPALIVE_SECONDS = 5
+_READ_AHEAD = 64 << 10
 _END, _KEEPALIVE = line("end_of_execution"), line("keepalive")
 _HEADERS = [
     (b"content-type", b"application/x-ndjson"),
@@ -136,7 +138,9 @@ class Interpreter:
         match scope["method"], *scope["path"].split("/")[1:]:
             case "POST", "execute":
                 cell = await _parse(Execute, receive, MAX_CELL_BYTES)
-                return await self._execute(contexts, cell, key, _Lines(send, _keepalive(headers)))
+                only_replay = headers.get(b"sandlot-replay") == b"true"
+                lines = _Lines(send, _keepalive(headers))
+                return await self._execute(contexts, cell, key, only_replay, lines)
             case "GET", "contexts":
                 response = JSONResponse([_described(each) for each in await contexts.all()])
             case "POST", "contexts":
@@ -152,7 +156,9 @@ class Interpreter:
                 raise NotFound(f"the code interpreter, on port {PORT}, has no route {route}")
         return await response(scope, receive, send)
 
-    async def _execute(self, contexts: Contexts, body: Execute, key: int, lines: _Lines) -> None:
+    async def _execute(
+        self, contexts: Contexts, body: Execute, key: int, only_replay: bool, lines: _Lines
+    ) -> None:
         try:
             if body.context_id and body.language:
                 raise InvalidArgument("give a context or a language, not both")
@@ -162,7 +168,9 @@ class Interpreter:
                 else contexts.default(body.language)
             )
             cell = Cell(body.code, body.env_vars or {})
-            last = await contexts.execute(context, cell, key, lines.emit, self._stopping)
+            last = await contexts.execute(
+                context, cell, key, only_replay, lines.emit, self._stopping
+            )
         except SandlotError as error:
             # Clients look into a stream that is cut, and so learn of a pause or an end.
             if not lines.started or isinstance(error, Interrupted | SandboxUnreachable):
@@ -185,6 +193,11 @@ def _described(context: Context) -> dict[str, str]:
 async def _parse(model: type[Body], receive: Receive, max_bytes: int) -> Body:
     if (body := await read_body(receive, max_bytes)) is None:
         raise InvalidArgument("the request's body was cut short")
+    if len(body) > _READ_AHEAD:
+        # uvicorn may have stopped reading. Until it is asked again, it misses a client's leaving.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0):
+                await receive()
     try:
         return model.model_validate_json(body or b"{}")
     except ValidationError as error:

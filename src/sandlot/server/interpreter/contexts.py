@@ -4,10 +4,11 @@ import asyncio
 import secrets
 import signal
 import uuid
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from sandlot.server.errors import InvalidArgument, LimitReached, NotFound, SandlotError
+from sandlot.server.errors import InvalidArgument, LimitReached, NotFound, SandlotError, WrongState
 from sandlot.server.interpreter import languages, registry
 from sandlot.server.interpreter.execution import Emit, Execution
 from sandlot.server.interpreter.kernel import Kernel
@@ -31,6 +32,8 @@ class Contexts:
         self._generation = 0  # of the sandbox, when `_listed` was read from it
         self._kernels: dict[str, Kernel] = {}  # those of `_listed`, and any that are being made
         self._calls = 0
+        # Keys, which a rollback makes the agent forget, and the generation in which each was fed.
+        self._fed = deque[tuple[int, int]](maxlen=MAX_CALLS)
 
     async def _load(self) -> dict[str, Context]:
         if self._generation != self._sandbox.record.generation:
@@ -130,9 +133,9 @@ class Contexts:
 
     @asynccontextmanager
     async def _killed(self, context: Context, why: str) -> AsyncIterator[Kernel]:
-        """A cell that is running ends at once. Those that are waiting come first, though."""
+        """The cells that are running or waiting end at once."""
         kernel = self._kernel(context)
-        kernel.why_killed = f"the context was {why} while the cell ran"
+        kernel.why_killed = f"the context was {why}"
         try:
             await kernel.kill()
             async with self._turn(context):
@@ -153,12 +156,22 @@ class Contexts:
                 kernel.removed = not context.id.startswith(kernels.default_context(""))
 
     async def execute(
-        self, context: Context, cell: Cell, key: int, emit: Emit, stopping: asyncio.Event
+        self,
+        context: Context,
+        cell: Cell,
+        key: int,
+        only_replay: bool,
+        emit: Emit,
+        stopping: asyncio.Event,
     ) -> bytes:
         """Returns the last lines. Cancelling it interrupts the cell, unless `stopping` is set."""
         inputs.check_variables(cell.envs)
         async with self._turn(context) as kernel:
-            execution = Execution(kernel, cell, key, emit)
+            if kernel.why_killed:
+                raise WrongState(f"{kernel.why_killed} while the cell waited")
+            generation = self._sandbox.record.generation
+            only_replay |= any(each == key and when != generation for each, when in self._fed)
+            execution = Execution(kernel, cell, key, only_replay, emit)
             await self._open(kernel)
             try:
                 return await execution.run()
@@ -166,3 +179,6 @@ class Contexts:
                 if not stopping.is_set():
                     await uncancelled(execution.interrupt())
                 raise
+            finally:
+                if key and execution.may_have_run:
+                    self._fed.append((key, generation))

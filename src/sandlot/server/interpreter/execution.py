@@ -23,7 +23,9 @@ Emit = Callable[[bytes], Awaitable[None]]
 _INTERRUPT_SECONDS = 5
 _REPLAY_SECONDS = 5
 _LONG_OUTPUT = 4096
+_WHOLE_WRITE, _LAST_PIECE = 4096, 1024  # a pipe takes up to the first whole, or not at all
 _LOST = "the cell was run by an earlier try, and its output is no longer kept"
+_UNDONE = "the sandbox has been rolled back or rebooted since an earlier try sent the cell"
 
 
 def _derived(key: int, purpose: object) -> bytes:
@@ -31,19 +33,20 @@ def _derived(key: int, purpose: object) -> bytes:
 
 
 class Execution:
-    """The caller holds the kernel's `turn`."""
+    """The caller holds the kernel's `turn`. With `only_replay`, the cell is never fed."""
 
-    def __init__(self, kernel: Kernel, cell: Cell, key: int, emit: Emit) -> None:
+    def __init__(self, kernel: Kernel, cell: Cell, key: int, only_replay: bool, emit: Emit) -> None:
         self._kernel, self._sandbox = kernel, kernel.sandbox
         self._emit = emit
-        self._may_be_repeat = key != 0
+        self._may_be_repeat, self._only_replay = key != 0, only_replay
+        self._own_key = secrets.randbits(63) + 1
         self._key = key or secrets.randbits(63) + 1
         request_id = _derived(self._key, "id").hex()
         self._request = languages.request(kernel.context.language, request_id, cell)
         self._frames, self._transcript = Frames(request_id), Transcript()
         self._pid = 0
         self._offset: int | None = None
-        self._is_fed = False
+        self._is_fed = self.may_have_run = False
         self._first_try_by: float | None = None  # when a repeat must have found the first try
 
     async def run(self) -> bytes:
@@ -75,7 +78,23 @@ class Execution:
         if self._may_be_repeat and await processes.has_done(self._sandbox.agent, self._key):
             self._is_fed, self._first_try_by = True, time.monotonic() + _REPLAY_SECONDS
             return await self._kernel.pid()
+        if self._only_replay:  # the agent's receipts are lost with its memory
+            raise DataLost(_UNDONE)
         return await self._kernel.take()
+
+    async def _feed(self) -> None:
+        """Under the call's key goes only what cannot be cut short.
+
+        The agent would skip what an earlier try had written, though the kernel has since been
+        greeted, and has dropped that.
+        """
+        agent, tag, rest = self._sandbox.agent, self._kernel.tag, self._request
+        if len(rest) > _WHOLE_WRITE:
+            key = int.from_bytes(_derived(self._own_key, self._pid)) or 1
+            await processes.feed(agent, tag, Input.PIPE, rest[:-_LAST_PIECE], key)
+            rest = rest[-_LAST_PIECE:]
+        self.may_have_run = True
+        await processes.feed(agent, tag, Input.PIPE, rest, self._key)
 
     async def _follow(self) -> bytes:
         agent, kernel = self._sandbox.agent, self._kernel
@@ -84,7 +103,7 @@ class Execution:
         # Listening comes first, since the agent drops output that nobody is waiting for.
         async with processes.attach(agent, kernel.tag, self._offset, False, key) as listener:
             if not self._is_fed:
-                await processes.feed(agent, kernel.tag, Input.PIPE, self._request, self._key)
+                await self._feed()
                 self._is_fed = True
             exit_ = await self._read(listener)
         if self._first_try_by and not self._frames.began:
@@ -97,7 +116,8 @@ class Execution:
             return lines
         why = await kernel.explain(listener.pid, exit_)
         lost = f"the kernel died, and its variables are lost: {why}"
-        return lines + error_line("KernelDied", kernel.why_killed or lost)
+        killed = kernel.why_killed and f"{kernel.why_killed} while the cell ran"
+        return lines + error_line("KernelDied", killed or lost)
 
     async def _read(self, listener: Listener) -> Exit | None:
         frames, transcript = self._frames, self._transcript

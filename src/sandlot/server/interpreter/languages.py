@@ -18,6 +18,7 @@ _ALIASES = {
     "shell": "bash",
 }
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SHELL_SYNTAX = "\\'\"`$\n\t ;&|<>()"  # the backslash must be first
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +35,13 @@ def canonical(name: str | None) -> str:
 
 
 def _quoted(text: str) -> str:
-    """On one line, as `shlex.quote`'s is not, so that a line that is cut short does no harm."""
-    escaped = text.replace("\\", "\\\\").replace("'", "\\'").replace("\n", "\\n")
-    return f"$'{escaped}'"
+    """One word on one line, even without its quotes.
+
+    An interrupt makes bash drop what it has read of a line, and take the rest for a new one.
+    """
+    for special in _SHELL_SYNTAX:
+        text = text.replace(special, f"\\x{ord(special):02x}")
+    return f"$'{text}'"
 
 
 def greeting(language: str, request_id: str, variables: Mapping[str, str]) -> bytes:
