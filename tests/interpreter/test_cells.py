@@ -69,6 +69,8 @@ def test_a_cell_cannot_spoil_the_next_by_accident(box):
         "import threading, time; threading.Timer(0.05, lambda: print('late')).start()",
     ):
         assert box.run_code(code).error is None
+    for end, status in (("sys.exit(3)", "3"), ("1 / 0", "1"), ("None", "0")):
+        assert value(box, f"os.wait()[1] >> 8 if os.fork() else {end}") == status
     time.sleep(0.2)
     assert printed(box.run_code("print(mine.y, 'x' * 200_000)")) == f"7 {'x' * 200_000}\n"
     with pytest.raises(TimeoutException):
@@ -157,6 +159,8 @@ def test_variables_last_for_their_cell_or_their_sandbox(box):
     lent = box.run_code(read, envs={"OWN": "cell's", "ONCE": "é\n"})
     assert lent.results[0].json == ["cell's", "é\n", None]
     assert box.run_code(read).results[0].json == ["sandbox's", None, None]
+    box.run_code("os.environb[b'ONCE'] = b'\\xff'")
+    assert value(box, "1", envs={"ONCE": ""}) == "1"
 
 
 def test_a_context_runs_its_cells_in_turn_and_others_alongside(box):

@@ -9,7 +9,7 @@ import signal
 import sys
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from . import tracebacks
 from .awaiting import Loop
@@ -44,6 +44,18 @@ def _reseed() -> None:
         ssl.RAND_add(os.urandom(32), 32.0)
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["_name_sequence"] = None
+
+
+def _exit(error: BaseException | None) -> NoReturn:
+    """As a script would, had it raised this."""
+    status = (
+        error.code if isinstance(error, SystemExit) else error and tracebacks.describe(error)[2]
+    )
+    try:
+        if not isinstance(status, (int, type(None))):
+            print(status, file=sys.stderr, flush=True)
+    finally:
+        os._exit(status & 255 if isinstance(status, int) else status is not None)
 
 
 class _Kernel:
@@ -82,7 +94,7 @@ class _Kernel:
             raise
         finally:
             if os.getpid() != self._pid:  # the child of a fork would go on to take requests
-                os._exit(0)
+                _exit(sys.exc_info()[1])
             self._screen.end_cell(interrupted)
         self._shell.raise_failure()
 

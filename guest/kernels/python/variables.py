@@ -13,7 +13,8 @@ def _set(variables: Mapping[str, str | None]) -> None:
         if value is None:
             os.environ.pop(name, None)
         else:
-            os.environb[name.encode()] = value.encode()  # whatever the locale
+            # As UTF-8, whatever the locale. One that is being put back may have been any bytes.
+            os.environb[name.encode()] = value.encode(errors="surrogateescape")
     if "TZ" in variables:
         time.tzset()
 
