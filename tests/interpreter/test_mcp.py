@@ -15,7 +15,15 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
-from sandlot import AsyncSandbox, LogEntry, Result, Sandbox, SandboxQuery
+from sandlot import (
+    AsyncSandbox,
+    LogEntry,
+    Result,
+    Sandbox,
+    SandboxException,
+    SandboxQuery,
+    UnsupportedException,
+)
 from sandlot._mcp import content, workspace
 from sandlot._mcp.clients import Clients
 from sandlot._mcp.dispatch import make_server
@@ -155,6 +163,26 @@ async def test_failures_are_tool_errors_that_say_what_happened(server):
         assert await model.sandbox_id() != first
 
 
+async def test_a_checkpoint_has_the_files_when_memory_cannot_be_saved(server, monkeypatch):
+    real = AsyncSandbox.create_snapshot
+    refusals = [SandboxException("CRIU", code="failed_precondition"), UnsupportedException("CRIU")]
+
+    async def files_only(sandbox, **options):
+        if not options:
+            raise refusals.pop()
+        return await real(sandbox, **options)
+
+    monkeypatch.setattr(AsyncSandbox, "create_snapshot", files_only)
+    async with in_process() as model:
+        await model.sh("touch kept")
+        assert "only the files, since this server" in await model.says("checkpoint")
+        assert "only the files, since the running" in await model.says("checkpoint")
+        Sandbox.kill(await model.sandbox_id())
+        assert "`rollback`" in await model.sh("true", fails=True)
+        assert "variables are gone" in await model.says("rollback")
+        assert await model.sh("ls") == "kept"
+
+
 async def test_files_and_output_are_bounded_and_say_where_they_are_cut(server):
     async with in_process() as model:
         said = await model.sh("seq 500000")
@@ -173,7 +201,8 @@ async def test_files_and_output_are_bounded_and_say_where_they_are_cut(server):
         await model.says("write_file", path="picture", content=ENCODED_PNG, encoding="base64")
         (image,) = await model.blocks("read_file", path="picture")
         assert (image.mime_type, image.data) == ("image/png", ENCODED_PNG)
-        await model.sh("truncate -s 10G picture zeros")
+        await model.sh(r"truncate -s 10G picture zeros; printf 'caf\351' >latin")
+        assert "not UTF-8" in await model.says("read_file", path="latin")
         assert "over 3 MiB" in await model.says("read_file", True, path="picture")
         assert "neither" in await model.says("read_file", True, path="zeros")
 
@@ -184,11 +213,13 @@ def test_only_a_few_true_images_reach_the_model():
     displays.add(Result(text="not a picture", png="QQ=="))
     displays.add(Result(text="<IPython.core.display.HTML object>", html="<b>bold</b>"))
     displays.add(Result(html="<script>library</script>"))
+    displays.add(Result(extra={"png": "named like a field"}))
+    displays.add(Result(png=base64.b64encode(PNG[:20] + (8001).to_bytes(4)).decode()))
     for _ in range(10):
         displays.add(Result(text="<Figure>", png=ENCODED_PNG))
     words, *images, note = content.reply(*displays.shown()).content
     assert words.text.startswith("not base64 ?\nnot a picture\n<b>bold</b>\n[A result cannot")
-    assert (len(images), "left out: 2" in note.text) == (8, True)
+    assert (len(images), "left out: 3" in note.text) == (8, True)
 
 
 async def test_a_background_server_has_a_url_and_a_cancelled_command_is_killed(server):

@@ -10,6 +10,7 @@ from sandlot._shared.text import without_escapes
 MAX_CHARACTERS = 12_000
 MAX_IMAGES = 8
 MAX_IMAGE_BYTES = 3 << 20  # in base64, under the 5 MB that models' APIs accept
+MAX_PNG_SIDE = 8000  # theirs too, and a figure with many axes can pass it in a small file
 
 _SIGNATURES = {
     b"\x89PNG\r\n\x1a\n": "png",
@@ -37,6 +38,11 @@ def image_type(data: bytes) -> str | None:
     return next(
         (f"image/{kind}" for mark, kind in _SIGNATURES.items() if data.startswith(mark)), None
     )
+
+
+def is_oversized(data: bytes, media_type: str) -> bool:
+    sides = (int.from_bytes(data[at : at + 4]) for at in (16, 20))
+    return len(data) > MAX_IMAGE_BYTES or (media_type == "image/png" and max(sides) > MAX_PNG_SIDE)
 
 
 def image(data: bytes, media_type: str) -> ImageContent:
@@ -97,7 +103,11 @@ class Displays:
             self._texts.add(f"[A result cannot be shown: {kinds}. For a figure, display a PNG.]\n")
 
     def _add_image(self, data: bytes, media_type: str) -> None:
-        if len(self._images) == MAX_IMAGES or len(data) > self._room:
+        if (
+            len(self._images) == MAX_IMAGES
+            or len(data) > self._room
+            or is_oversized(data, media_type)
+        ):
             self._left_out += 1
         else:
             self._room -= len(data)
@@ -105,6 +115,7 @@ class Displays:
 
     def shown(self) -> list[str | ContentBlock]:
         limit = f"at most {MAX_IMAGES} images, of {MAX_IMAGE_BYTES >> 20} MiB in all"
+        limit += f", and {MAX_PNG_SIDE:,} pixels a side"
         note = f"[Images left out: {self._left_out}. A call shows {limit}.]"
         return [
             self._texts.shown().removesuffix("\n"),

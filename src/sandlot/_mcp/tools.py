@@ -20,7 +20,7 @@ from sandlot import (
 )
 from sandlot._mcp import content
 from sandlot._mcp.content import Displays, Excerpt, reply
-from sandlot._mcp.workspace import MAX_CHECKPOINTS, Refusal, Workspace
+from sandlot._mcp.workspace import Refusal, Workspace
 from sandlot._shared.text import printable
 
 _TIMEOUT = 50  # it passes, and says so, before the minute after which many clients give up
@@ -99,7 +99,8 @@ class RunCode(Tool):
 class RunCommand(Tool):
     """Run a bash command in the sandbox, and return its output and exit status. Each call has a new
     shell, so `cd` and variables do not last; files do. There is no stdin or terminal. Long output
-    is cut in the middle. For a server or a long job, set `background`."""
+    is cut in the middle. For a server or a long job, set `background`. run_code runs as root, so
+    changing the files that it made may need sudo."""
 
     title = "Run a command"
     hints = _RUNS
@@ -161,9 +162,9 @@ class ReadFile(Tool):
     async def run(self, workspace: Workspace) -> CallToolResult:
         sandbox = await workspace.sandbox()
         data, media_type = await self._read(sandbox)
-        if media_type and len(data) > content.MAX_IMAGE_BYTES:
-            limit = content.MAX_IMAGE_BYTES >> 20
-            raise Refusal(f"This image is over {limit} MiB. Make a smaller copy, and read that.")
+        if media_type and content.is_oversized(data, media_type):
+            limit = f"{content.MAX_IMAGE_BYTES >> 20} MiB or {content.MAX_PNG_SIDE:,} pixels a side"
+            raise Refusal(f"This image is over {limit}. Make a smaller copy, and read that.")
         if media_type:
             return reply(content.image(data, media_type))
         page, is_last = data[:_PAGE_BYTES], len(data) <= _PAGE_BYTES
@@ -171,10 +172,12 @@ class ReadFile(Tool):
             raise Refusal("This file is neither UTF-8 text nor an image. Open it with run_code.")
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         words = decoder.decode(page, is_last)
+        is_exact = page.startswith(words.encode())
+        warning = "" if is_exact else "[Bytes that are not UTF-8 are shown as \ufffd.]"
         if is_last:
-            return reply(words or f"(the file has nothing from byte {self.offset} on)")
+            return reply(words or f"(the file has nothing from byte {self.offset} on)", warning)
         following = self.offset + len(page) - len(decoder.getstate()[0])
-        return reply(words, f"[The file was cut here. To go on, pass offset={following}.]")
+        return reply(words, warning, f"[The file was cut here. To go on, pass offset={following}.]")
 
     async def _read(self, sandbox: AsyncSandbox) -> tuple[bytes, str | None]:
         """A little more than can be shown, if there is that much."""
@@ -258,13 +261,7 @@ class Checkpoint(Tool):
     )
 
     async def run(self, workspace: Workspace) -> CallToolResult:
-        name, snapshot, dropped = await workspace.save(self.name)
-        said = [f"Saved the checkpoint {name!r}."]
-        if snapshot.mode == "filesystem":
-            said.append("It has only the files, since this server cannot save memory.")
-        if dropped:
-            said.append(f"{dropped!r} was dropped, since only {MAX_CHECKPOINTS} are kept.")
-        return reply(" ".join(said))
+        return reply(await workspace.save(self.name))
 
 
 class Rollback(Tool):

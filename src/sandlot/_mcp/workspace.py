@@ -51,6 +51,20 @@ class Source:
         return f"~/{self.copy.resolve().name or 'root'}" if self.copy else None
 
 
+async def _snapshot(sandbox: AsyncSandbox) -> tuple[SnapshotInfo, str]:
+    """Of its files alone if need be, with a sentence that says so."""
+    try:
+        return await sandbox.create_snapshot(), ""
+    except UnsupportedException:
+        why = "this server cannot save memory"
+    except SandlotException as error:
+        if error.code != "failed_precondition":
+            raise
+        why = "the running processes could not be saved"
+    snapshot = await sandbox.create_snapshot(mode="filesystem")
+    return snapshot, f" It has only the files, since {why}. A rollback will lose the variables."
+
+
 class Workspace:
     def __init__(self, source: Source, pause_after: float | None = None) -> None:
         self._source = source
@@ -85,6 +99,8 @@ class Workspace:
         except SandboxNotFoundException as error:
             self._forget(starting)
             sequel = "" if self._source.sandbox_id else " The next call starts an empty one."
+            if sequel and self._checkpoints:
+                sequel += " `rollback` can still bring a checkpoint back."
             message = f"The sandbox has ended, and its files and variables are lost.{sequel}"
             raise Refusal(f"{message} ({error.message})") from error
         return sandbox
@@ -158,28 +174,24 @@ class Workspace:
                     retained = now
             await asyncio.sleep(_RENEWAL_SECONDS)
 
-    async def save(self, name: str | None) -> tuple[str, SnapshotInfo, str | None]:
-        """Returns its name, the snapshot, and the name of any that was dropped to make room."""
+    async def save(self, name: str) -> str:
+        """Returns what to tell the model."""
         # Cancelled half-way, it would leave a snapshot that nothing removes.
         return await asyncio.shield(self._save(await self.sandbox(), name))
 
-    async def _save(
-        self, sandbox: AsyncSandbox, name: str | None
-    ) -> tuple[str, SnapshotInfo, str | None]:
+    async def _save(self, sandbox: AsyncSandbox, name: str) -> str:
         async with self._saving:
-            try:
-                snapshot = await sandbox.create_snapshot()
-            except UnsupportedException:
-                snapshot = await sandbox.create_snapshot(mode="filesystem")
+            snapshot, notes = await _snapshot(sandbox)
             kept, dropped = self._checkpoints, None
             name = name or str(1 + max((int(each) for each in kept if each.isdecimal()), default=0))
             if name not in kept and len(kept) == MAX_CHECKPOINTS:
                 dropped = next(iter(kept))
+                notes += f" {dropped!r} was dropped, since only {MAX_CHECKPOINTS} are kept."
             old = kept.pop(dropped or name, None)
             kept[name] = snapshot
             if old:
                 await self._delete(old)
-            return name, snapshot, dropped
+            return f"Saved the checkpoint {name!r}.{notes}"
 
     async def restore(self, name: str | None) -> tuple[str, SnapshotInfo]:
         async with self._saving:

@@ -92,7 +92,8 @@ class Result:
 
     def formats(self) -> list[str]:
         """The fields that it has, and then the keys of `extra`. `result[name]` gives each."""
-        return [*(name for name in _FORMATS if self[name]), *(self.extra or ())]
+        others = (name for name in self.extra or () if name not in vars(self))
+        return [*(name for name in _FORMATS if self[name]), *others]
 
     def _plain(self, name: str) -> Any:
         value = self[name]
