@@ -5,6 +5,7 @@ import io
 import re
 from contextlib import suppress
 from datetime import datetime
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +13,7 @@ import pandas as pd
 REQUIRED = ("date", "amount")
 # None of these leaves a doubt about which number is the day.
 DATE_FORMATS = ("%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
+TIME = re.compile(r",? \d\d?:\d\d(:\d\d)?( ?[AP]M)?$", re.IGNORECASE)
 CURRENCY = re.compile(r"[A-Z]{3}|[A-Z]{0,2}[$€£¥₹]")
 SYMBOLS = {"€": "EUR", "£": "GBP", "₹": "INR"}  # $ and ¥ each stand for several
 NUMBER = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d\d?)?")
@@ -88,9 +90,10 @@ def _rows(lines, skipped, delimiter):
 
 
 def _date(text, date_format):
-    for form in (date_format,) if date_format else (None, *DATE_FORMATS):
+    forms = (date_format,) if date_format else (None, *DATE_FORMATS)
+    for form, part in product(forms, (text, TIME.sub("", text))):
         with suppress(ValueError):
-            moment = datetime.strptime(text, form) if form else datetime.fromisoformat(text)
+            moment = datetime.strptime(part, form) if form else datetime.fromisoformat(part)
             if 1970 <= moment.year < 2100:
                 return moment.date()
     if date_format:
@@ -101,7 +104,9 @@ def _date(text, date_format):
 
 
 def _amount(text, decimal_comma):
-    number = CURRENCY.sub("", text).strip().replace("\N{MINUS SIGN}", "-")
+    # A currency between digits, as in 12€50, must not join them.
+    number = re.sub(rf"(?<!\d)({CURRENCY.pattern})|({CURRENCY.pattern})(?!\d)", "", text)
+    number = number.strip().replace("\N{MINUS SIGN}", "-")
     number = re.sub(r"^\((.*)\)$", r"-\1", number)  # as accountants write a refund
     if decimal_comma:
         number = number.translate(str.maketrans(",.", ".,"))

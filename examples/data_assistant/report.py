@@ -3,6 +3,8 @@
 import matplotlib.pyplot as plt
 import pandas as pd
 
+pd.set_option("display.float_format", "{:.2f}".format)  # or a large total shows as 1.234568e+08
+
 
 def by_month(sales):
     """A month with no sales has a row too, so that the chart shows the gap."""

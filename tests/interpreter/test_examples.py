@@ -59,8 +59,9 @@ def test_assistant_charts_an_export_offline_and_continues_after_a_pause(run, int
         assert (info["state"], info["allowInternetAccess"]) == ("paused", False)
 
         assert "The best month was 2026-05" in output(run(ASSISTANT, "continue", sandbox_id))
-        assert output(run(ASSISTANT, "continue", sandbox_id, "len(sales), str(best)")) == (
-            "(17, '2026-05')\n"
+        code = "print((monthly * 10**6).tail(1)); len(sales), str(best)"
+        assert output(run(ASSISTANT, "continue", sandbox_id, code)).endswith(
+            " 3775800000.00\n(17, '2026-05')\n"
         )
         assert sandbox_id in interpreter.paused()
     finally:
@@ -102,6 +103,7 @@ def read_export(interpreter):
         ("date,amount\n2026-02-30,1\n", "line 2: '2026-02-30' is not a date"),
         ("title\ndate,amount\n\n01/02/2026,1\n", "line 4: '01/02/2026' needs --date-format"),
         ("date,amount\n2026-01-01,1.234\n", "line 2: '1.234' is not an amount"),
+        ("date,amount\n2026-01-01,12€50\n", "line 2: '12€50' is not an amount"),
         ("date;amount\n2026-01-01;12,50\n", "pass --decimal-comma"),
         ("date,amount\n2026-01-01,1,200.00\n", "line 2: it has 3 fields, and the header has 2"),
         ('date,amount\n2026-01-01,"1\n', "line 2: unexpected end of data"),
@@ -121,9 +123,12 @@ def test_assistant_names_what_it_would_have_to_guess(read_export, content, cause
     ("content", "options"),
     [
         ('\ufeffDate,Amount\r\n2026-02-01,"(€1,234.50)"\r\n'.encode(), {}),
-        ("date\tamount\r\n1-Feb-2026\t-1234.5 EUR\r\n".encode("utf-16"), {"encoding": "utf-16"}),
         (
-            "sep=;\r\ndate;amount\r\n01.02.2026;-1.234,50 €\r\n".encode("cp1252"),
+            "date\tamount\r\n1-Feb-2026 2:05 PM\t-1234.5 EUR\r\n".encode("utf-16"),
+            {"encoding": "utf-16"},
+        ),
+        (
+            "sep=;\r\ndate;amount\r\n01.02.2026 14:05;-1.234,50 €\r\n".encode("cp1252"),
             {"encoding": "cp1252", "date_format": "%d.%m.%Y", "decimal_comma": True},
         ),
     ],
