@@ -13,7 +13,7 @@ MAX_PAGE = 100
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 Token = Annotated[str, Query(alias="nextToken")]
 
-_TOKEN = re.compile(r"([0-9]{1,18})-([a-z0-9]{1,64})")
+_TOKEN = re.compile(r"([0-9]{1,18})-([a-z0-9-]{1,64})")
 
 
 def offer_next(response: Response, last_time: int, last_id: str) -> None:

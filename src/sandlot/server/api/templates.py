@@ -89,9 +89,7 @@ def add_routes(
             if not statuses or each.status in statuses.split(",")
             if not tags or wanted & {*models.tags_of(template, each)}
         ]
-        page = paging.page(
-            response, found, lambda x: (x.created_at, x.id.replace("-", "")), limit, next_token
-        )
+        page = paging.page(response, found, lambda x: (x.created_at, x.id), limit, next_token)
         return [models.Build.of(template, each, pool) for each in page]
 
     @app.get("/v2/templates/{reference:path}")
