@@ -212,8 +212,8 @@ class Server:
         assert self.stop() == 0, self.log.read_text()
         with suppress(AssertionError):  # the kernel clears a loop device a moment after its unmount
             eventually(lambda: not self.traces(), 5)
-        assert self.traces() == []
-        assert self.cgroups() == []
+        assert self.traces() == [], self.traces()
+        assert self.cgroups() == [], self.cgroups()
         assert "Traceback" not in self.log.read_text(), self.log.read_text()
         shutil.rmtree(self.data_dir)
 
