@@ -1,0 +1,132 @@
+/** Lists and checks a tar archive that a sandbox made, and so may be hostile. */
+import { createHash } from 'node:crypto'
+import type { FileHandle } from 'node:fs/promises'
+import { Header, type HeaderData } from 'tar/header'
+import { Pax } from 'tar/pax'
+import type { Ignore } from './ignore.js'
+import { BLOCK } from './packing.js'
+
+const MAX_MEMBERS = 1_000_000
+const MAX_NAME = 4096
+const MAX_HEADER = 1 << 20
+const MAX_HEADERS = 1 << 30
+const FOLDER_BYTES = 4096
+const NOT_ON_WINDOWS = /[\\:]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)/i
+
+export class UnsafeArchive extends Error {}
+
+export interface Member {
+  parts: string[]
+  kind: 'file' | 'folder' | 'symlink' | 'other'
+  mode: number
+  mtime?: Date
+  link: string
+  /** Where a file's content is in the archive. A hard link has its target's. */
+  offset: number
+  size: number
+}
+
+const quoted = (name: string) => JSON.stringify(name.slice(0, 200))
+
+function partsOf(name: string): string[] {
+  const parts = name.split('/').filter((part) => part && part !== '.')
+  const leaves = name.startsWith('/') || parts.includes('..') || name.includes('\0')
+  const isReserved = process.platform === 'win32' && parts.some((part) => NOT_ON_WINDOWS.test(part))
+  if (leaves || isReserved || name.length > MAX_NAME) {
+    throw new UnsafeArchive(`the name ${quoted(name)} does not stay inside the folder`)
+  }
+  return parts
+}
+
+/** The library only decodes a header. What it says is judged here. */
+async function* headersOf(file: FileHandle, length: number) {
+  let allowance = MAX_HEADERS
+  const read = async (at: number, size: number) => {
+    if (size > MAX_HEADER || (allowance -= size) < 0)
+      throw new UnsafeArchive('its headers are too large')
+    if (at + size > length) throw new UnsafeArchive('it is cut short')
+    return (await file.read(Buffer.alloc(size), 0, size, at)).buffer
+  }
+
+  let extended: HeaderData = {}
+  for (let at = 0; ;) {
+    const block = await read(at, BLOCK)
+    let header
+    try {
+      header = new Header(block)
+    } catch {
+      throw new UnsafeArchive('it is not a valid tar archive')
+    }
+    if (header.nullBlock) return
+    const { type } = header
+    const isMeta = /^(NextFile|OldGnuLongPath|.*ExtendedHeader)/.test(type)
+    const hasContent = isMeta || type === 'File' || type === 'OldFile' || type === 'ContiguousFile'
+    const size = (isMeta ? undefined : extended.size) ?? header.size ?? 0
+    const offset = at + BLOCK
+    if (!header.cksumValid || !Number.isSafeInteger(size) || size < 0 || (size && !hasContent)) {
+      throw new UnsafeArchive('it is not a valid tar archive')
+    }
+    if (offset + size > length) throw new UnsafeArchive('it is cut short')
+    at = offset + Math.ceil(size / BLOCK) * BLOCK
+    if (!isMeta) {
+      const { path = header.path, linkpath = header.linkpath, mtime = header.mtime } = extended
+      const names = { path: String(path ?? ''), link: String(linkpath ?? '') }
+      yield {
+        ...names,
+        type: hasContent ? 'File' : type,
+        mode: header.mode ?? 0,
+        mtime,
+        offset,
+        size,
+      }
+      extended = {}
+      continue
+    }
+    if (type === 'GlobalExtendedHeader') throw new UnsafeArchive('it has a global header')
+    const content = (await read(offset, size)).toString()
+    if (type.endsWith('ExtendedHeader')) extended = { ...extended, ...Pax.parse(content) }
+    else extended[type === 'NextFileHasLongLinkpath' ? 'linkpath' : 'path'] = content.split('\0')[0]
+  }
+}
+
+const KINDS: Record<string, Member['kind']> = {
+  File: 'file',
+  Link: 'file',
+  Directory: 'folder',
+  SymbolicLink: 'symlink',
+}
+
+/** Those that are to be written. Hard links become copies. */
+export async function membersOf(file: FileHandle, ignore: Ignore, maxBytes: number) {
+  const members: Member[] = []
+  const files = new Map<string, { offset: number; size: number }>()
+  const folders = new Set<string>() // those that are only implied count too
+  let count = 0
+  for await (const { path, type, ...header } of headersOf(file, (await file.stat()).size)) {
+    const parts = partsOf(path)
+    const name = parts.join('/')
+    for (
+      let end = name.length;
+      (end = name.lastIndexOf('/', end - 1)) > 0;
+      maxBytes -= FOLDER_BYTES
+    ) {
+      const folder = createHash('sha1').update(name.slice(0, end)).digest('base64')
+      if (folders.has(folder)) break
+      folders.add(folder)
+    }
+    if (Math.max(++count, folders.size) > MAX_MEMBERS) {
+      throw new UnsafeArchive(`it has more than ${MAX_MEMBERS} entries`)
+    }
+    const content = type === 'Link' ? files.get(partsOf(header.link).join('/')) : header
+    if (!content) throw new UnsafeArchive(`the hard link ${quoted(path)} leads to no file in it`)
+    if (header.link.length > MAX_NAME || header.link.includes('\0')) {
+      throw new UnsafeArchive(`the link ${quoted(path)} has no usable target`)
+    }
+    const { offset, size } = content
+    if (type === 'File') files.set(name, { offset, size })
+    if (!name || ignore.matches(name, type === 'Directory')) continue
+    if ((maxBytes -= size) < 0) throw new UnsafeArchive('its content is larger than `maxBytes`')
+    members.push({ ...header, parts, kind: KINDS[type] ?? 'other', offset, size })
+  }
+  return members
+}
