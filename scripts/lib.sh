@@ -126,3 +126,20 @@ install_programs() {
   # shellcheck disable=SC2086 # a list of words
   apt_install $packages
 }
+
+has_node() {
+  command -v npm >/dev/null &&
+    node -e 'const [major, minor] = process.versions.node.split("."); process.exit(major * 100 + +minor < 2019)'
+}
+
+# Installs the TypeScript SDK's packages and tools, at the versions in its lock file.
+install_js() {
+  has_node || die "Node 20.19 or later is needed, with npm. Debian has it from version 13."
+  local stamp
+  stamp=$(cat "$repo"/sdk-js/package{,-lock}.json | sha256sum)
+  stamp=$repo/sdk-js/node_modules/.installed-${stamp:0:16}
+  if [[ -e $stamp ]]; then return; fi
+  say "Installing the TypeScript SDK's packages"
+  (cd "$repo/sdk-js" && npm ci --ignore-scripts --loglevel=error)
+  touch "$stamp"
+}

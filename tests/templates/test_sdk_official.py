@@ -1,6 +1,5 @@
 """E2B's own SDK and CLI build templates here. Installing the CLI needs npm's registry."""
 
-import fcntl
 import json
 import os
 import subprocess
@@ -11,8 +10,6 @@ import pytest
 
 import sandlot
 from tests import harness
-
-CLI_VERSION = "2.19.0"
 
 
 @pytest.fixture
@@ -64,20 +61,10 @@ async def test_the_async_sdk_builds_a_dockerfile_and_hears_of_a_failure(site, na
 
 @pytest.fixture
 def official_cli(server, site):
-    folder = harness.CACHE / f"e2b-cli-{CLI_VERSION}"
-    with (harness.CACHE / "e2b-cli.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "installed").exists():
-            with sandlot.Sandbox.create() as sandbox:
-                flags = "--no-audit --no-fund --no-update-notifier --ignore-scripts"
-                install = f"npm install {flags} @e2b/cli@{CLI_VERSION}"
-                sandbox.commands.run(install, timeout=170)
-                sandbox.files.download_dir("node_modules", folder / "node_modules")
-            (folder / "installed").touch()
     variables = server.env | {"PATH": os.environ["PATH"], "HOME": site, "NO_UPDATE_NOTIFIER": "1"}
 
     def run(*arguments):
-        command = ["node", folder / "node_modules/.bin/e2b", "template", *arguments]
+        command = ["node", harness.REPO / "sdk-js/node_modules/.bin/e2b", "template", *arguments]
         result = subprocess.run(
             command, env=variables, cwd=site, input="", capture_output=True, text=True, check=False
         )
