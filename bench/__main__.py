@@ -13,6 +13,7 @@ from bench.baselines import Baselines
 from bench.clients import calls, processes
 from bench.egress import egress
 from bench.interpreter import interpreter
+from bench.javascript import javascript
 from bench.pause import pause
 from bench.server import burst, cold, idle, latency, transfer
 from bench.templates import templates
@@ -32,6 +33,7 @@ SECTIONS = {
         calls,
         processes,
         interpreter,
+        javascript,
     )
 }
 
