@@ -16,7 +16,7 @@ from bench.clients import in_turns
 from bench.rows import relative
 from bench.server import POOL, settle
 from tests import harness
-from tests.interpreter.seed import refresh, seed
+from tests.interpreter.seed import seed
 
 SDKS = {"our SDK": sandlot.code_interpreter.Sandbox, "E2B's SDK": e2b_code_interpreter.Sandbox}
 PANDAS_CELL = """\
@@ -115,11 +115,9 @@ def _trivial_cells(server, jupyter):
 
 def interpreter(serve, baselines):
     with serve(source=seed()) as server:
-        refresh(server)
         python = _install_jupyter(server)
         with _jupyter(python) as jupyter:
             yield from _first_cells(server, jupyter, POOL, "warm pool")
     with serve(source=seed(), pool_size=0) as server, _jupyter(python) as jupyter:
-        refresh(server)
         yield from _first_cells(server, jupyter, 0, "pool off")
         yield from _trivial_cells(server, jupyter)

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from bench.rows import relative
 from tests import harness
-from tests.interpreter.seed import refresh, seed
+from tests.interpreter.seed import seed
 
 
 def javascript(serve, baselines):
     package = harness.REPO / "sdk-js"
     subprocess.run(["npm", "run", "--silent", "build"], cwd=package, check=True)
     with serve(source=seed()) as server:
-        refresh(server)
         command = ["node", "--expose-gc", Path(__file__).with_name("calls.mjs")]
         variables = server.env | {"PATH": os.environ["PATH"]}
         lines = subprocess.check_output(command, cwd=package, env=variables, text=True)

@@ -11,12 +11,11 @@ import uuid
 from pathlib import Path
 
 from tests import harness
-from tests.interpreter.seed import refresh, seed
+from tests.interpreter.seed import seed
 
 with tempfile.TemporaryDirectory(prefix="sandlot-") as folder:
     data_dir = Path(folder, f"data-{uuid.uuid4().hex[:8]}")
     with harness.running_server(data_dir, seed(), **json.loads(sys.argv[1])) as server:
-        refresh(server)
         description = json.dumps({"env": server.env, "dataDir": str(data_dir)})
         print(description, flush=True)
         for _ in sys.stdin:

@@ -23,24 +23,24 @@ def seed():
     folder = harness.CACHE / f"interpreter-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
     with (harness.CACHE / "interpreter.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "kernels").exists():
+        if not (stamp := folder / "kernels").exists():
             for stale in harness.CACHE.glob("interpreter-*/"):
                 shutil.rmtree(stale)
             harness.plant_seed(folder)
+        if not stamp.exists() or stamp.read_text() != kernels_digest():
             builder = harness.Server(folder, pool_size=0).start()
             try:
-                _create_once(builder)
+                (_warm_again if stamp.exists() else _create_once)(builder)
             finally:
                 builder.stop()
-            (folder / "kernels").write_text(kernels_digest())
+            stamp.write_text(kernels_digest())
     return folder
 
 
-def refresh(server):
-    """Builds a planted template again if its warm kernel is an old one."""
-    if (seed() / "kernels").read_text() != kernels_digest():
-        again = Template().from_template(INTERPRETER)
-        Template.build(again, INTERPRETER, memory_mb=2048, **server.options)
+def _warm_again(server):
+    """Its saved kernel is an old one."""
+    again = Template().from_template(INTERPRETER)
+    Template.build(again, INTERPRETER, memory_mb=2048, **server.options)
 
 
 def _create_once(server):
