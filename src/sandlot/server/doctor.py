@@ -52,7 +52,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         return
     with _workshop(settings) as (folder, agent, layer):
         features = {
-            "compiler": lambda: _compile(agent),
+            "agent": lambda: _agent(agent),
             "cgroups": lambda: probes.cgroups(settings.cgroup_parent),
             "user namespaces": probes.user_namespaces,
             "nftables": probes.network,
@@ -76,7 +76,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
 def criu(settings: Settings) -> Finding:
     """That one check, for the script that installs it."""
     with _workshop(settings) as (folder, agent, layer):
-        _compile(agent)
+        _agent(agent)
         probes.erofs(layer)
         return _criu(settings, folder, _spec(settings, agent, layer))
 
@@ -119,7 +119,7 @@ def _kernel() -> str:
 
 
 def _programs() -> str:
-    needed = [name for name in programs.PACKAGES if name not in programs.OPTIONAL]
+    needed = [name for name in programs.wanted() if name not in programs.OPTIONAL]
     if missing := [name for name in needed if not programs.installed(name)]:
         packages = " ".join(dict.fromkeys(programs.PACKAGES[name] for name in missing))
         raise SetupError(
@@ -128,9 +128,12 @@ def _programs() -> str:
     return ", ".join(needed)
 
 
-def _compile(agent: Path) -> str:
+def _agent(agent: Path) -> str:
+    if programs.PREBUILT_AGENT.exists():
+        shutil.copyfile(programs.PREBUILT_AGENT, agent)
+        return "prebuilt"
     binary.compile_to(agent)
-    return "built the agent"
+    return "compiled"
 
 
 def _spec(settings: Settings, agent: Path, layer: Path) -> MachineSpec:

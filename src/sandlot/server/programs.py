@@ -1,6 +1,7 @@
 """The host's programs that the server runs."""
 
 import os
+import platform
 import shutil
 import subprocess
 from functools import cache
@@ -21,19 +22,26 @@ PACKAGES = {
 OPTIONAL = {"mmdebstrap"}  # without it, `base` is built from an image
 LIBRARY_PACKAGES = ("libnftables1",)
 OWN_CRIU = Path("/usr/local/lib/sandlot-criu/criu")  # where scripts/install-criu puts one
+# Only the wheels that scripts/release builds for Linux have one.
+PREBUILT_AGENT = Path(__file__).parents[1] / "_prebuilt" / f"agent-{platform.machine()}"
 
 
 def installed(name: str) -> str | None:
     return shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin")
 
 
+def wanted() -> list[str]:
+    """The compiler is only for the agent."""
+    return [name for name in PACKAGES if name != "cc" or not PREBUILT_AGENT.exists()]
+
+
 def wanted_packages() -> list[str]:
     """Leaves out the package of a program that is here already: Debian's runc evicts Docker's."""
-    wanted = [*LIBRARY_PACKAGES]
-    for name, packages in PACKAGES.items():
-        own, *others = packages.split()
-        wanted += others if installed(name) else [own, *others]
-    return list(dict.fromkeys(wanted))
+    packages = [*LIBRARY_PACKAGES]
+    for name in wanted():
+        own, *others = PACKAGES[name].split()
+        packages += others if installed(name) else [own, *others]
+    return list(dict.fromkeys(packages))
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Builds the agent from the source that ships with the package."""
+"""The agent: the package's prebuilt one, or else one compiled from the package's source."""
 
 import hashlib
 import shutil
@@ -19,10 +19,10 @@ SOURCE = GUEST / "agent"
 _RELEASE = ("-O2", "-static", "-s", "-fstack-protector-strong")
 
 
-def compile_to(output: Path, flags: Sequence[str] = _RELEASE) -> None:
+def compile_to(output: Path, flags: Sequence[str] = _RELEASE, cc: str = "cc") -> None:
     sources = sorted(SOURCE.glob("*.c"))
     hint = f"Run: sudo apt-get install {programs.PACKAGES['cc']}"
-    programs.run("cc", "-std=gnu11", "-D_GNU_SOURCE", *flags, "-o", output, *sources, hint=hint)
+    programs.run(cc, "-std=gnu11", "-D_GNU_SOURCE", *flags, "-o", output, *sources, hint=hint)
 
 
 def install(folder: DataFolder, agents: Blobs, ready_made: Path | None) -> str:
@@ -33,6 +33,8 @@ def install(folder: DataFolder, agents: Blobs, ready_made: Path | None) -> str:
             return agents.add(shutil.copyfile(ready_made, draft))
         except OSError as error:
             raise SetupError(f"cannot read agent_binary, {ready_made}: {error.strerror}") from error
+    if programs.PREBUILT_AGENT.exists():
+        return agents.add(shutil.copyfile(programs.PREBUILT_AGENT, draft))
 
     source = hashlib.sha256(" ".join(_RELEASE).encode())
     for file in sorted(SOURCE.iterdir()):
