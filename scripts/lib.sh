@@ -129,7 +129,7 @@ install_programs() {
 
 has_node() {
   command -v npm >/dev/null &&
-    node -e 'const [major, minor] = process.versions.node.split("."); process.exit(major * 100 + +minor < 2019)'
+    node -e 'const [major, minor] = process.versions.node.split("."); process.exit(+(major * 100 + +minor < 2019))'
 }
 
 # Installs the TypeScript SDK's packages and tools, at the versions in its lock file.
