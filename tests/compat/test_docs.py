@@ -14,7 +14,9 @@ from tests import harness
 from tests.compat import installs
 from tests.interpreter.seed import seed
 
-PAGES = [harness.REPO / "README.md", *sorted(harness.REPO.glob("docs/*.md"))]
+PACKAGE = harness.REPO / "sdk-js"
+PAGES = [harness.REPO / "README.md", PACKAGE / "README.md", *sorted(harness.REPO.glob("docs/*.md"))]
+ONE_LANGUAGE = ("python-sdk.md", "typescript-sdk.md")
 RUN_ELSEWHERE = ("scripts/quickstart\n", "scripts/test\n")  # by test_quickstart.py, and by CI
 EXAMPLES = {
     "checkpoint_and_retry.py": "careless: failed, so rolling back\ncareful: passed",
@@ -26,13 +28,21 @@ EXAMPLES = {
 
 def blocks(page, language):
     fenced = re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
-    assert {kind for kind, _ in fenced} <= {"python", "sh", "toml", ""}
+    assert {kind for kind, _ in fenced} <= {"python", "ts", "sh", "toml", ""}
     return [text for kind, text in fenced if kind == language and text not in RUN_ELSEWHERE]
+
+
+def name_of(page):
+    return "sdk-js" if page.parent == PACKAGE else page.name
+
+
+def pages_with(language):
+    return [page for page in PAGES if blocks(page, language)]
 
 
 def each_block(language):
     return [
-        pytest.param(text, id=f"{page.name}-{number}")
+        pytest.param(text, id=f"{name_of(page)}-{number}")
         for page in PAGES
         for number, text in enumerate(blocks(page, language), 1)
     ]
@@ -58,13 +68,37 @@ def run(server, tmp_path):
     assert server.running() == []
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
-)
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    """A project with the built package, in which one tsc has checked and compiled every page."""
+    project = tmp_path_factory.mktemp("typescript")
+    (project / "node_modules").mkdir()
+    (project / "node_modules/sandlot").symlink_to(PACKAGE)
+    (project / "node_modules/@types").symlink_to(PACKAGE / "node_modules/@types")
+    programs = {f"{name_of(page)}.mts": blocks(page, "ts") for page in pages_with("ts")}
+    for name, texts in programs.items():
+        (project / name).write_text("\n".join(texts))
+    options = "--strict --skipLibCheck --module nodenext --target es2022 --types node"
+    installs.run(PACKAGE / "node_modules/.bin/tsc", *options.split(), *programs, cwd=project)
+    return project
+
+
+@pytest.mark.parametrize("page", pages_with("python"), ids=name_of)
 def test_a_pages_python_runs_and_type_checks(run, page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
     assert run(sys.executable, "-W", "error", "page.py")
     run(sys.executable, "-m", "mypy", "--strict", f"--cache-dir={harness.CACHE}/mypy", "page.py")
+
+
+@pytest.mark.parametrize("page", pages_with("ts"), ids=name_of)
+def test_a_pages_typescript_type_checks_and_runs(run, page, compiled):
+    assert run("node", compiled / f"{name_of(page)}.mjs")
+
+
+def test_what_a_page_shows_in_python_it_shows_in_typescript():
+    pages = [page for page in pages_with("python") if page.name not in ONE_LANGUAGE]
+    lacking = [page for page in pages if len(blocks(page, "ts")) < len(blocks(page, "python"))]
+    assert lacking == []
 
 
 @pytest.mark.parametrize("script", each_block("sh"))
@@ -85,7 +119,7 @@ def test_an_example_prints_its_result(run, example):
     assert EXAMPLES[example.name] in run(sys.executable, example)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_between_pages_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
