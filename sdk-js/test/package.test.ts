@@ -58,7 +58,7 @@ test('what is loaded late is found from CommonJS too', async () => {
   const program = `
     const { Sandbox, Template } = require('sandlot/code-interpreter')
     Sandbox.create('base').then(async (sandbox) => {
-      await sandbox.files.uploadDir('node_modules/ignore', 'in', { ignore: '*.js' })
+      await sandbox.files.uploadDir('node_modules/smol-toml', 'in', { ignore: '*.js' })
       console.log(await sandbox.files.exists('in/package.json'), await sandbox.kill())
       console.log(JSON.parse(await Template.toJSON(Template().copy('package.json', '.'))).steps.length)
       await Sandbox.kill('abc', { proxy: 'socks5://127.0.0.1:1', retries: 0 }).catch((error) => console.log(error.code))

@@ -40,6 +40,8 @@ export function ignoredIn(
 /** Paths are relative to the root, with `/` between their parts. The root's own is empty. */
 export class Selection {
   readonly entries = new Map<string, Stats>()
+  /** Several wildcards for folders reach one place in very many ways. Only one pattern has any. */
+  private readonly searched = new Set<string>()
 
   constructor(
     readonly root: string,
@@ -58,9 +60,14 @@ export class Selection {
       return this.add(rest, parentOf(folder), links)
     }
     if (typeof part === 'string') return this.enter(posix.join(folder, part), rest, links)
-    if (part === null) await this.add(rest, folder)
+    if (part === null) {
+      const search = `${rest.length} ${folder}`
+      if (this.searched.has(search)) return
+      this.searched.add(search)
+      await this.add(rest, folder)
+    }
     for (const path of part || rest.length ? await this.children(folder) : []) {
-      if (part?.test(posix.basename(path))) await this.enter(path, rest, links)
+      if (part?.depthsIn(posix.basename(path)).length) await this.enter(path, rest, links)
       else if (!part && (await lstat(join(this.root, path))).isDirectory())
         await this.add(parts, path)
     }

@@ -1,27 +1,14 @@
 /** Paths with wildcards, as a COPY and a .dockerignore name them. */
 import { posix, sep } from 'node:path'
+import { Glob, TOKEN } from '../files/glob.js'
 import { invalid } from './arguments.js'
 
 /** One component: a name, a pattern for names, or null for any number of folders. */
-export type Part = string | RegExp | null
+export type Part = string | Glob | null
 
-const TOKEN = /\\(.)|\[(\^?)((?:\\.|[^\]\\])+)\]|\*\*\/?|./gsu
-
-const literal = (character: string) => `\\u{${character.codePointAt(0)?.toString(16)}}`
-
-function compiled(pattern: string, where: string): RegExp {
-  const translated = (token: string, escaped?: string, negated?: string, set?: string, at = 0) => {
-    if (set) {
-      const members = set.replace(/\\?(.)/gsu, (whole, each: string) =>
-        whole === '-' ? '-' : literal(each),
-      )
-      return `[${negated}${members}]`
-    }
-    if (token.startsWith('**')) return at + token.length === pattern.length ? '.*' : '(?:.*/)?'
-    return token === '*' ? '[^/]*' : token === '?' ? '[^/]' : literal(escaped ?? token)
-  }
+function compiled(pattern: string, where: string): Glob {
   try {
-    return new RegExp(`^${pattern.replace(TOKEN, translated)}$`, 'su')
+    return new Glob(pattern)
   } catch {
     throw invalid(`${JSON.stringify(pattern)} is not a pattern`, `Correct it${where}.`)
   }
@@ -45,7 +32,7 @@ export function ofBuilder(pattern: string): Part[] {
 
 /** As in Docker, a pattern starts at the context's root, and the last one that matches decides. */
 export class Dockerignore {
-  private readonly rules: { keeps: boolean; pattern: RegExp; fixed: string }[]
+  private readonly rules: { keeps: boolean; pattern: Glob; fixed: string }[]
 
   constructor(lines: string[], source: string) {
     const wanted = lines.filter((line) => !line.startsWith('#')).map((line) => line.trim())
@@ -68,14 +55,14 @@ export class Dockerignore {
 
   /** A rule that has turned the verdict on a folder holds for all that is in it. */
   matches(path: string): boolean {
-    const holding = new Set<object>()
+    const found = this.rules
+      .map(({ keeps, pattern }) => ({ keeps, depths: pattern.depthsIn(path), holds: false }))
+      .filter(({ depths }) => depths.length)
     let ignored = false
-    let place = ''
-    for (const part of path.split('/')) {
-      place += place ? `/${part}` : part
-      ignored = this.rules.reduce((verdict, rule) => {
-        if (rule.keeps === verdict && rule.pattern.test(place)) holding.add(rule)
-        return holding.has(rule) ? !rule.keeps : verdict
+    for (const above of path.split('/').keys()) {
+      ignored = found.reduce((verdict, rule) => {
+        rule.holds ||= rule.keeps === verdict && rule.depths.includes(above + 1)
+        return rule.holds ? !rule.keeps : verdict
       }, false)
     }
     return ignored
