@@ -13,7 +13,10 @@ function bound<Kind extends new (...args: any[]) => object>(
   opts: ConnectionOpts,
 ): Kind {
   return class extends kind {
-    static readonly boundOpts = opts
+    // A field would be printed, with its key.
+    static get boundOpts() {
+      return opts
+    }
   }
 }
 

@@ -196,6 +196,25 @@ test("a wait's own signal leaves the handle usable, and a callback's error ends 
   ).toBe(mine)
 })
 
+test('a callback that never returns holds up neither an abort nor a disconnect', async ({
+  sandbox,
+}) => {
+  const never = new Promise(() => {})
+  const stuck = () => {
+    const controller = new AbortController()
+    return { signal: controller.signal, onStdout: () => (controller.abort('enough'), never) }
+  }
+  expect(await failure(sandbox.commands.run('echo', stuck()))).toBe('enough')
+  expect(await failure(sandbox.runCode('echo', { ...stuck(), language: 'bash' }))).toBe('enough')
+  const handle = await sandbox.commands.run('echo; sleep 100', {
+    background: true,
+    onStdout: () => never,
+  })
+  await expect.poll(() => handle.stdout).toBe('\n')
+  await handle.disconnect()
+  expect(await failure(handle.wait())).toMatchObject({ code: 'closed' })
+})
+
 test('a terminal is typed into, resized, joined and killed', async ({ sandbox }) => {
   let screen = ''
   const onData = (data: Uint8Array) => (screen += Buffer.from(data).toString())

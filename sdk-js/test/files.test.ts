@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import { createReadStream, openAsBlob } from 'node:fs'
 import { join } from 'node:path'
+import { PassThrough } from 'node:stream'
 import { expect } from 'vitest'
 import * as sdk from '../src/index.js'
 import { all, failure, lay, same, sh, test } from './support/fixtures.js'
@@ -150,6 +151,30 @@ test('an upload that fails or is aborted leaves the old file, and closes its sou
   await expect.poll(() => cancelled).toBe(true)
 })
 
+test.for([false, true])(
+  'a source may refill its buffer, gzip %s',
+  async (gzip, { sandbox: { files } }) => {
+    const buffer = Buffer.alloc(4096)
+    async function* source() {
+      for (let at = 0; at < BIG.length; at += buffer.length) {
+        yield await Promise.resolve(buffer.subarray(0, BIG.copy(buffer, 0, at)))
+      }
+    }
+    await files.write('f', source(), { gzip })
+    expect(same(await files.read('f', { format: 'bytes' }), BIG)).toBe(true)
+  },
+)
+
+test('a stream that fails before its turn fails the call, and the rest are closed', async ({
+  sandbox: { files },
+  folder,
+}) => {
+  const [missing, later] = [createReadStream(join(folder, 'missing')), new PassThrough()]
+  const entries = [BIG, missing, later].map((data) => ({ path: 'f', data }))
+  expect(await failure(files.write(entries))).toMatchObject({ code: 'ENOENT' })
+  expect(later.destroyed).toBe(true)
+})
+
 test('a slow source is not taken for a silent server', async ({ sandbox: { files } }) => {
   async function* slow() {
     yield BIG
@@ -200,6 +225,17 @@ test('a watch is iterated, and ends at its timeout or signal', async ({ sandbox:
   controller.abort()
   expect(await failure(all(aborted))).toMatchObject({ name: 'AbortError' })
   expect(await failure(files.watchDir('missing'))).toBeInstanceOf(sdk.FileNotFoundError)
+})
+
+test('a watch ends at its timeout though nobody reads it, and ends all its loops', async ({
+  sandbox,
+}) => {
+  const exits: unknown[] = []
+  await sandbox.files.watchDir('.', { timeoutMs: 300, onExit: (error) => exits.push(error) })
+  await sh(sandbox, 'mkdir {1..50}')
+  await expect.poll(() => exits).toEqual([expect.any(sdk.TimeoutError)])
+  const watch = await sandbox.files.watchDir('.')
+  expect(await Promise.all([all(watch), all(watch), watch.stop()])).toEqual([[], [], undefined])
 })
 
 test('signed URLs open one file, until they expire', async ({ sandbox }) => {

@@ -4,7 +4,9 @@ import { once } from 'node:events'
 import { cp } from 'node:fs/promises'
 import { type AddressInfo, connect, createServer } from 'node:net'
 import { join } from 'node:path'
+import { inspect } from 'node:util'
 import { expect, onTestFinished, vi } from 'vitest'
+import { Call } from '../src/core/call.js'
 import * as sdk from '../src/index.js'
 import { ConnectionConfig, Sandbox } from '../src/index.js'
 import { failure, lay, run, same, test } from './support/fixtures.js'
@@ -37,7 +39,7 @@ test('the local server is found by its folder, or by a settings file', async ({ 
     bad: 'data_dir = /x',
   })
   expect(found({ SANDLOT_CONFIG: join(folder, 'good') })).toEqual([apiUrl, apiKey])
-  expect(() => found({ SANDLOT_CONFIG: join(folder, 'bad') })).toThrow(/cannot read .*bad/)
+  expect(() => found({ SANDLOT_CONFIG: join(folder, 'bad') })).toThrow(/cannot read .*bad, line 1/)
 })
 
 test('a stored key goes only to its own server, while that holds its folder', async ({
@@ -72,6 +74,21 @@ test("E2B's cloud and what is not a URL are refused", () => {
   ]) {
     expect(() => new ConnectionConfig({ apiUrl })).toThrow(sdk.ConfigurationError)
   }
+})
+
+test('no error or printed object shows a credential', async ({ create }) => {
+  for (const apiUrl of ['me:hunter2@localhost:1', 'http://me:hunter2/x@localhost']) {
+    expect(inspect(await failure(Sandbox.kill('abc', { apiUrl })))).not.toContain('hunter2')
+  }
+  const proxy = 'http://me:hunter2@127.0.0.1:1'
+  const client = new sdk.Sandlot({ apiKey: 'hunter2', proxy })
+  const sandbox = await create({ httpVersion: '1.1' })
+  await using handle = await sandbox.commands.run('sleep 100', { background: true })
+  const objects = [
+    ...[client, client.Sandbox.list(), handle, await Call.to({ proxy }, 'any')],
+    new sdk.Volume('id', 'name', 'hunter2', undefined, undefined, proxy),
+  ]
+  expect(inspect(objects, { depth: 12 })).not.toMatch(/hunter2|x-access-token/)
 })
 
 test('root starts the local server through the sandlot command', async ({ folder }) => {

@@ -98,6 +98,7 @@ test('an unsafe archive is refused before anything is written', async ({ sandbox
     [fine, { path: join(folder, 'out') }],
     [fine, { path: 'hard', type: 'Link', linkpath: 'elsewhere' }],
     [fine, { path: 'hard', type: 'Link', linkpath: '../out' }],
+    [fine, { path: 'nowhere', type: 'SymbolicLink' }],
     [fine, { path: 'short', size: 1e6 }],
     [fine, { path: 'g', type: 'GlobalExtendedHeader' }],
     [{ path: 'n', type: 'NextFileHasLongPath', content: 'n'.repeat(2 << 20) }, fine],

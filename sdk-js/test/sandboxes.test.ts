@@ -250,7 +250,12 @@ test('a forwarded port carries both ways, with a half-close', async ({ sandbox }
   expect(await ending).toMatchObject({ code: 'ECONNRESET' })
 
   const errors: Error[] = []
-  await using nowhere = await sandbox.forward(7001, { onError: (error) => errors.push(error) })
+  await using nowhere = await sandbox.forward(7001, {
+    onError(error) {
+      errors.push(error)
+      throw new Error('which must not end the program')
+    },
+  })
   expect(await failure(buffer(connect(nowhere.port, nowhere.host)))).toMatchObject({
     code: 'ECONNRESET',
   })

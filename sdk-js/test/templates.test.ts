@@ -172,6 +172,22 @@ test('the first use of a ready-made template waits for its build', async ({ crea
   expect((await Template.prepare('node')).name).toBe('node')
 })
 
+test("failures with this machine's files name their call", async ({ folder }) => {
+  const template = Template({ fileContextPath: folder }).copy('missing', '.')
+  const attempts = {
+    'Template.build': Template.build(template, 'name'),
+    'Template.buildInBackground': Template.buildInBackground(template, 'name'),
+    'Template.toJSON': Template.toJSON(template),
+    'Template.importFrom': Template.importFrom(folder),
+    'Template.exportTo': Template.exportTo('base', '/proc/export'),
+    'Result.save': new sdk.Result({ text: 'a' } as never, true).save(join(folder, 'no/a.txt')),
+  }
+  const errors = await Promise.all(
+    Object.values<Promise<unknown>>(attempts).map((each) => failure(each)),
+  )
+  expect(errors.map((each) => each.operation)).toEqual(Object.keys(attempts))
+})
+
 test("printing a builder shows no registry's password, and a log line no escapes", () => {
   expect(inspect(Template().fromImage('a', { username: 'me', password: 'hunter2' }))).not.toContain(
     'hunter2',

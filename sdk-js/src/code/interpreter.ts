@@ -107,7 +107,8 @@ export async function runCode(link: Link, code: string, opts: RunCodeOpts): Prom
         call.patience() // which throws at the timeout, even if output is always waiting
         const piece = await reply.read()
         if (!piece) throw new Broken('its stream ended before the cell did')
-        for (const [name, value] of transcript.feed(piece)) await opts[name]?.(value as never)
+        for (const [name, value] of transcript.feed(piece))
+          await call.awaiting(opts[name]?.(value as never))
       }
       call.finished = true
       await reply.read().catch(() => {}) // which frees the connection for another call

@@ -2,7 +2,8 @@
 /* eslint-disable @typescript-eslint/no-explicit-any -- JSON, as programs written for E2B use it */
 import { writeFile } from 'node:fs/promises'
 import { extname } from 'node:path'
-import { InvalidArgumentError } from '../errors.js'
+import { localFailure } from '../core/local.js'
+import { InvalidArgumentError, SandboxError } from '../errors.js'
 import type { ChartTypes } from './charts.js'
 
 export const TEXTS = [
@@ -97,7 +98,10 @@ export class Result {
     const value = all.get(format)
     if (value === undefined) {
       const hint = `It has ${[...all.keys()].join(', ') || 'no formats'}.`
-      throw new InvalidArgumentError(`this result has no ${JSON.stringify(format)}`, { hint })
+      throw new InvalidArgumentError(`this result has no ${JSON.stringify(format)}`, {
+        hint,
+        operation: 'Result.toBytes',
+      })
     }
     if (typeof value !== 'string' || format === 'json') return Buffer.from(JSON.stringify(value))
     return Buffer.from(value, IN_BASE64.includes(format) ? 'base64' : 'utf8')
@@ -106,7 +110,9 @@ export class Result {
   /** Writes a local file, in the format that its suffix names: `result.save('chart.png')`. */
   async save(path: string): Promise<void> {
     const suffix = extname(path).slice(1).toLowerCase()
-    await writeFile(path, this.toBytes(SUFFIXES.get(suffix) ?? suffix))
+    await writeFile(path, this.toBytes(SUFFIXES.get(suffix) ?? suffix)).catch((cause: Error) => {
+      throw new SandboxError(cause.message, { ...localFailure(cause), operation: 'Result.save' })
+    })
   }
 
   toJSON(): ResultJson {

@@ -32,6 +32,9 @@ export class CommandHandle<Output extends CommandOutputValue = string, Data = st
   private failure?: { error: unknown }
   /** The listening has stopped for that reason, and can begin again. */
   private paused = false
+  private disconnected = false
+  /** Ends the wait for a callback that is running. */
+  private release?: () => void
 
   /** @internal */
   constructor(
@@ -83,13 +86,21 @@ export class CommandHandle<Output extends CommandOutputValue = string, Data = st
     }
   }
 
+  private async pass(piece: Piece): Promise<void> {
+    const room = [...this.feeds].map((each) => each.push(piece))
+    if (!this.source.left) await this.handlers[piece.stream]?.(piece.data as Data)
+    if (!this.isRetained) await Promise.all(room)
+  }
+
   private async listen(): Promise<void> {
     try {
       while (!this.collector.end) {
         for (const piece of this.collector.take(await this.next())) {
-          const room = [...this.feeds].map((each) => each.push(piece))
-          if (!this.source.left) await this.handlers[piece.stream]?.(piece.data as Data)
-          if (!this.isRetained) await Promise.all(room)
+          const released = new Promise<void>((resolve, reject) => {
+            this.release = resolve
+            this.pass(piece).then(resolve, reject)
+          })
+          await this.source.call.awaiting(released)
         }
       }
     } catch (error) {
@@ -149,11 +160,10 @@ export class CommandHandle<Output extends CommandOutputValue = string, Data = st
     if (!this.disconnected) this.outcome()
   }
 
-  private disconnected = false
-
   /** Stops listening. The command runs on, and `connect` goes on from here. */
   async disconnect(): Promise<void> {
     this.disconnected = true
+    this.release?.()
     if (this.paused) this.failure = undefined
     this.paused = false
     this.link.onResume.delete(this.listenAgain)

@@ -4,7 +4,7 @@ import { type Call, isRetryable } from '../core/call.js'
 import { hasCode, PAUSED } from '../core/failures.js'
 import type { Link } from '../core/link.js'
 import type { Messages } from '../core/messages.js'
-import { SandlotError, TimeoutError } from '../errors.js'
+import { type SandlotError, TimeoutError } from '../errors.js'
 import {
   type ConnectResponseSchema,
   Process,
@@ -151,11 +151,7 @@ export class Output {
 
   /** Unless it is told, the agent holds the command's output for a minute, for a resume. */
   private async sayFarewell(): Promise<void> {
-    try {
-      await this.confirm(true)
-    } catch (error) {
-      if (!(error instanceof SandlotError)) throw error
-    }
+    await this.confirm(true).catch(() => {})
   }
 
   disconnected(): SandlotError {

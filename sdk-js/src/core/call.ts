@@ -12,7 +12,7 @@ import {
   SandlotError,
   TimeoutError,
 } from '../errors.js'
-import { sleep } from '../net/abort.js'
+import { sleep, unlessAborted } from '../net/abort.js'
 import { Broken, Refused, Stalled, Unconnected } from '../net/broken.js'
 import type { Pace } from '../net/reply.js'
 import { originOf, type Route } from '../net/route.js'
@@ -126,6 +126,20 @@ export class Call implements Pace {
     }
   }
 
+  /** Waits for what a callback has returned, unless the call is aborted first. */
+  awaiting(returned: unknown): Promise<unknown> {
+    return unlessAborted(Promise.resolve(returned), this.signal)
+  }
+
+  /** For a callback that nobody awaits, whose error would end the program. */
+  async notify(name: string, callback: () => unknown): Promise<void> {
+    try {
+      await callback()
+    } catch (error) {
+      this.config.logger?.error?.(`${this.operation}: ${name} threw`, error)
+    }
+  }
+
   milliseconds(value: number, name: string): number {
     return this.checking(() => milliseconds(value, name))
   }
@@ -207,9 +221,9 @@ export class Call implements Pace {
   }
 
   /** Waits until the next try is due. Throws if there is to be none. */
-  async recover(problem: unknown, signal = this.signal): Promise<void> {
+  async recover(problem: unknown): Promise<void> {
     if (!isRetryable(problem)) throw problem
-    await sleep(this.delayAfter(problem), signal)
+    await sleep(this.delayAfter(problem), this.signal)
   }
 
   async retrying<T>(once: () => Promise<T>): Promise<T> {
@@ -241,6 +255,16 @@ export class Call implements Pace {
       if (error instanceof this.missing) return this.mayHaveActed
       throw error
     }
+  }
+}
+
+/** Names the operation in those errors of `work` that arose outside any `Call`. */
+export async function during<T>(operation: string, work: () => Promise<T>): Promise<T> {
+  try {
+    return await work()
+  } catch (error) {
+    if (error instanceof SandlotError) error.operation ??= operation
+    throw error
   }
 }
 

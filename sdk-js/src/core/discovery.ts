@@ -13,7 +13,8 @@ interface Endpoint {
 /** Without a final slash. */
 export function checkedUrl(text: string): string {
   const url = URL.canParse(text) ? new URL(text) : undefined
-  if (url?.username || url?.password) {
+  // One that cannot be parsed may hold a password too, and the next error quotes it.
+  if (/^(\w+:\/\/)?[^/]*@/.test(text) || (!url && String(text).includes('@'))) {
     throw new ConfigurationError("the server's URL cannot hold a password", {
       hint: 'Send it in `headers`.',
     })

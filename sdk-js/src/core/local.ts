@@ -2,7 +2,7 @@
 import { spawn } from 'node:child_process'
 import { closeSync, openSync, readFileSync, readSync, statSync } from 'node:fs'
 import { join, resolve } from 'node:path'
-import { parse } from 'smol-toml'
+import { parse, TomlError } from 'smol-toml'
 import { ConfigurationError } from '../errors.js'
 
 const DEFAULT_FOLDER = '/var/lib/sandlot'
@@ -10,6 +10,16 @@ const DEFAULT_CONFIG = '/etc/sandlot/sandlot.toml'
 const MAX_FILE = 1 << 20
 
 export const codeOf = (error: unknown) => (error as NodeJS.ErrnoException | undefined)?.code
+
+export const isSystemError = (error: unknown): error is NodeJS.ErrnoException =>
+  typeof error === 'object' && error !== null && 'syscall' in error && 'message' in error
+
+/** The details of an error in reading or writing this machine's files. */
+export const localFailure = (cause: Error) => ({
+  code: 'local_files',
+  hint: "Check the local folder's permissions and free space.",
+  cause,
+})
 
 /** A small file that a person may have saved: UTF-8, or UTF-16 after a byte order mark. */
 export function readText(path: string): string {
@@ -36,7 +46,8 @@ function configuredFolder(): unknown {
   } catch (cause) {
     if (!named && codeOf(cause) === 'ENOENT') return undefined
     const [reason] = (cause as Error).message.split('\n')
-    throw new ConfigurationError(`cannot read ${path}: ${reason}`, { hint: 'Correct that file.' })
+    const place = cause instanceof TomlError ? `${path}, line ${cause.line}` : path
+    throw new ConfigurationError(`cannot read ${place}: ${reason}`, { hint: 'Correct that file.' })
   }
 }
 

@@ -13,7 +13,7 @@ import { read } from './downloads.js'
 import { entryOf } from './entries.js'
 import type * as types from './types.js'
 import { FileType } from './types.js'
-import { deliver, fitsInForm, formOf, isStreamed, PIECE } from './uploads.js'
+import { deliver, fitsInForm, formOf, holding, isStreamed, PIECE } from './uploads.js'
 import { type OnEvent, WatchHandle } from './watch.js'
 
 const FILES_PER_FORM = 1000
@@ -88,7 +88,8 @@ export class Filesystem {
     opts: types.FilesystemWriteOpts = {},
   ) {
     if (Array.isArray(path)) return this.writeFiles(path, data as types.FilesystemWriteOpts)
-    return (await this.upload('write', { path, data: data as types.UploadData }, opts))[0]
+    const file = { path, data: data as types.UploadData }
+    return (await holding([data], () => this.upload('write', file, opts)))[0]
   }
 
   /** Writes files in order. Small ones share requests. If one fails, those before it stay written. */
@@ -98,6 +99,11 @@ export class Filesystem {
   ): Promise<types.WriteInfo[]> {
     const first = this.call('writeFiles', opts)
     if (!Array.isArray(files)) throw first.invalid('files must be a list of { path, data }')
+    const sources = files.map((each) => each?.data)
+    return holding(sources, () => this.uploadAll(first, files, opts))
+  }
+
+  private async uploadAll(first: Call, files: types.WriteEntry[], opts: types.FilesystemWriteOpts) {
     const results: types.WriteInfo[] = []
     const form: [string, Uint8Array][] = []
     let room = PIECE
@@ -112,7 +118,7 @@ export class Filesystem {
     }
 
     for (const file of files) {
-      const path = text(first, file.path, 'a path')
+      const path = text(first, file?.path, 'a path')
       const data = isStreamed(file.data) ? file.data : asBytes(first, file.data)
       if (data instanceof Uint8Array && data.length < PIECE && !opts.gzip && fitsInForm(path)) {
         if (data.length >= room || form.length === FILES_PER_FORM) await flush()

@@ -7,6 +7,7 @@ import { closeStdin, describe, feed, sendSignal } from '../commands/processes.js
 import type { Call } from '../core/call.js'
 import { hasCode } from '../core/failures.js'
 import type { Link } from '../core/link.js'
+import { isSystemError, localFailure } from '../core/local.js'
 import { NotEnoughSpaceError, NotFoundError } from '../errors.js'
 import { Ignore } from './ignore.js'
 import { membersOf, UnsafeArchive } from './members.js'
@@ -25,10 +26,7 @@ function explained(call: Call, cause: unknown): unknown {
       hint: 'Download less, or raise `maxBytes`. A bad name means that its tar was tampered with.',
     })
   }
-  if (!(typeof cause === 'object' && cause && 'syscall' in cause && 'message' in cause))
-    return cause
-  const hint = "Check the local folder's permissions and free space."
-  return call.failed(String(cause.message), { code: 'local_files', hint, cause })
+  return isSystemError(cause) ? call.failed(cause.message, localFailure(cause)) : cause
 }
 
 export async function survey(call: Call, folder: string, opts: UploadDirOpts): Promise<Archive> {
@@ -36,7 +34,7 @@ export async function survey(call: Call, folder: string, opts: UploadDirOpts): P
     const hint = 'For one file, use `files.write`.'
     throw call.invalid(`${JSON.stringify(folder)} is not a folder on this machine`, { hint })
   }
-  return new Archive(folder).survey(new Ignore(call, opts.ignore)).catch((error) => {
+  return new Archive(folder, call.signal).survey(new Ignore(call, opts.ignore)).catch((error) => {
     throw explained(call, error)
   })
 }
@@ -89,7 +87,9 @@ export async function upload(
     try {
       for await (const piece of inPieces(archive.blocks())) {
         await feed(link, call.operation, tar.pid, 'stdin', piece, opts)
-        await opts.onProgress?.({ bytes: archive.result.bytes, totalBytes: archive.totalBytes })
+        await call.awaiting(
+          opts.onProgress?.({ bytes: archive.result.bytes, totalBytes: archive.totalBytes }),
+        )
       }
       await closeStdin(link, another(), tar.pid)
     } catch (error) {
@@ -129,9 +129,10 @@ export async function download(
       if ((bytes += piece.length) > maxBytes)
         throw new UnsafeArchive('it is larger than `maxBytes`')
       await spool.writeFile(piece)
-      await onProgress?.({ bytes })
+      await call.awaiting(onProgress?.({ bytes }))
     }
-    return await unpack(spool, await membersOf(spool, ignore, maxBytes), folder, call.signal)
+    const members = await membersOf(spool, ignore, maxBytes, call.signal)
+    return await unpack(spool, members, folder, call.signal)
   } catch (error) {
     throw explained(call, error)
   } finally {

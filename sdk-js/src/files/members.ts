@@ -9,14 +9,16 @@ import { BLOCK } from './packing.js'
 const MAX_MEMBERS = 1_000_000
 const MAX_NAME = 4096
 const MAX_HEADER = 1 << 20
-const MAX_HEADERS = 1 << 30
+const MAX_HEADERS = 256 << 20 // of long names, which are held in memory
+const LEAST_HEADER = 128 // or empty ones could come without end
 const FOLDER_BYTES = 4096
 const NOT_ON_WINDOWS = /[\\:]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)/i
 
 export class UnsafeArchive extends Error {}
 
 export interface Member {
-  parts: string[]
+  /** Relative, with no empty part, `.` or `..`. */
+  name: string
   kind: 'file' | 'folder' | 'symlink' | 'other'
   mode: number
   mtime?: Date
@@ -28,22 +30,20 @@ export interface Member {
 
 const quoted = (name: string) => JSON.stringify(name.slice(0, 200))
 
-function partsOf(name: string): string[] {
+function checkedName(name: string): string {
   const parts = name.split('/').filter((part) => part && part !== '.')
   const leaves = name.startsWith('/') || parts.includes('..') || name.includes('\0')
   const isReserved = process.platform === 'win32' && parts.some((part) => NOT_ON_WINDOWS.test(part))
   if (leaves || isReserved || name.length > MAX_NAME) {
     throw new UnsafeArchive(`the name ${quoted(name)} does not stay inside the folder`)
   }
-  return parts
+  return parts.join('/')
 }
 
 /** The library only decodes a header. What it says is judged here. */
 async function* headersOf(file: FileHandle, length: number) {
   let allowance = MAX_HEADERS
   const read = async (at: number, size: number) => {
-    if (size > MAX_HEADER || (allowance -= size) < 0)
-      throw new UnsafeArchive('its headers are too large')
     if (at + size > length) throw new UnsafeArchive('it is cut short')
     return (await file.read(Buffer.alloc(size), 0, size, at)).buffer
   }
@@ -83,6 +83,9 @@ async function* headersOf(file: FileHandle, length: number) {
       continue
     }
     if (type === 'GlobalExtendedHeader') throw new UnsafeArchive('it has a global header')
+    if (size > MAX_HEADER || (allowance -= Math.max(size, LEAST_HEADER)) < 0) {
+      throw new UnsafeArchive('its headers are too large')
+    }
     const content = (await read(offset, size)).toString()
     if (type.endsWith('ExtendedHeader')) extended = { ...extended, ...Pax.parse(content) }
     else extended[type === 'NextFileHasLongLinkpath' ? 'linkpath' : 'path'] = content.split('\0')[0]
@@ -97,14 +100,19 @@ const KINDS: Record<string, Member['kind']> = {
 }
 
 /** Those that are to be written. Hard links become copies. */
-export async function membersOf(file: FileHandle, ignore: Ignore, maxBytes: number) {
+export async function membersOf(
+  file: FileHandle,
+  ignore: Ignore,
+  maxBytes: number,
+  signal?: AbortSignal,
+) {
   const members: Member[] = []
   const files = new Map<string, { offset: number; size: number }>()
   const folders = new Set<string>() // those that are only implied count too
   let count = 0
   for await (const { path, type, ...header } of headersOf(file, (await file.stat()).size)) {
-    const parts = partsOf(path)
-    const name = parts.join('/')
+    signal?.throwIfAborted()
+    const name = checkedName(path)
     for (
       let end = name.length;
       (end = name.lastIndexOf('/', end - 1)) > 0;
@@ -117,16 +125,17 @@ export async function membersOf(file: FileHandle, ignore: Ignore, maxBytes: numb
     if (Math.max(++count, folders.size) > MAX_MEMBERS) {
       throw new UnsafeArchive(`it has more than ${MAX_MEMBERS} entries`)
     }
-    const content = type === 'Link' ? files.get(partsOf(header.link).join('/')) : header
+    const content = type === 'Link' ? files.get(checkedName(header.link)) : header
     if (!content) throw new UnsafeArchive(`the hard link ${quoted(path)} leads to no file in it`)
-    if (header.link.length > MAX_NAME || header.link.includes('\0')) {
+    const { link } = header
+    if (link.length > MAX_NAME || link.includes('\0') || (type === 'SymbolicLink' && !link)) {
       throw new UnsafeArchive(`the link ${quoted(path)} has no usable target`)
     }
     const { offset, size } = content
     if (type === 'File') files.set(name, { offset, size })
     if (!name || ignore.matches(name, type === 'Directory')) continue
     if ((maxBytes -= size) < 0) throw new UnsafeArchive('its content is larger than `maxBytes`')
-    members.push({ ...header, parts, kind: KINDS[type] ?? 'other', offset, size })
+    members.push({ ...header, name, kind: KINDS[type] ?? 'other', offset, size })
   }
   return members
 }

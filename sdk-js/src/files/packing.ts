@@ -49,13 +49,17 @@ export class Archive {
   totalBytes = 0
   private readonly members: (HeaderData & { path: string })[] = []
 
-  constructor(private readonly root: string) {}
+  constructor(
+    private readonly root: string,
+    private readonly signal?: AbortSignal,
+  ) {}
 
   /** tar sets a folder's mode and time on leaving it, so each must be followed by its content. */
   async survey(ignore: Ignore, prefix = ''): Promise<this> {
     const entries = await readdir(join(this.root, prefix), { withFileTypes: true })
     const wanted = entries.filter((each) => !ignore.matches(prefix + each.name, each.isDirectory()))
     for (const path of wanted.map((each) => prefix + each.name).sort()) {
+      this.signal?.throwIfAborted()
       const status = await lstat(join(this.root, path))
       const member = { path, mode: status.mode & 0o7777, mtime: status.mtime }
       if (status.isDirectory()) {

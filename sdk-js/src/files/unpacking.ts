@@ -1,6 +1,6 @@
 /**
- * Writes a checked archive's members. Every folder on the way to one is looked at just before it is
- * used, so nothing is written through a symlink, whether new or old.
+ * Writes a checked archive's members. Every folder on the way to one is looked at before it is used,
+ * so nothing is written through a symlink, whether new or old.
  */
 import {
   chmod,
@@ -22,24 +22,31 @@ const unless = (code: string) => (error: unknown) => {
   if (codeOf(error) !== code) throw error
 }
 
-/** Folders are never removed, so the path stays as safe as it is now. */
-async function folderAt(root: string, parts: string[]): Promise<string> {
-  let path = root
-  for (const part of parts) {
-    path = join(path, part)
-    const status = await lstat(path).catch(unless('ENOENT'))
-    if (status?.isDirectory()) continue
-    if (status) await unlink(path)
-    await mkdir(path)
-  }
-  return path
-}
+class Tree {
+  /** The parts of the latest folder. Folders are never removed, so these stay safe. */
+  private known: string[] = []
 
-/** The old file may be a hard link to one outside, so it is replaced, never overwritten. */
-async function vacated(root: string, parts: string[]): Promise<string> {
-  const path = join(await folderAt(root, parts.slice(0, -1)), ...parts.slice(-1))
-  await unlink(path).catch(unless('ENOENT'))
-  return path
+  constructor(private readonly root: string) {}
+
+  async folderAt(parts: string[]): Promise<string> {
+    const fresh = parts.findIndex((part, at) => part !== this.known[at])
+    for (let at = fresh; at >= 0 && at < parts.length; at++) {
+      const path = join(this.root, ...parts.slice(0, at + 1))
+      const status = await lstat(path).catch(unless('ENOENT'))
+      if (status?.isDirectory()) continue
+      if (status) await unlink(path)
+      await mkdir(path)
+    }
+    this.known = parts
+    return join(this.root, ...parts)
+  }
+
+  /** The old file may be a hard link to one outside, so it is replaced, never overwritten. */
+  async vacated(parts: string[]): Promise<string> {
+    const path = join(await this.folderAt(parts.slice(0, -1)), ...parts.slice(-1))
+    await unlink(path).catch(unless('ENOENT'))
+    return path
+  }
 }
 
 async function setAttributes(path: string, { mtime, mode }: Member): Promise<void> {
@@ -72,30 +79,34 @@ export async function unpack(
   signal?: AbortSignal,
 ) {
   const result: TransferResult = { files: 0, bytes: 0, skipped: [] }
-  const folders: [string, Member][] = []
+  const tree = new Tree(root)
+  const folders: Member[] = []
   try {
     for (const member of members) {
       signal?.throwIfAborted()
-      const { kind, parts } = member
+      const { kind, name } = member
+      const parts = name.split('/')
       if (kind === 'folder') {
-        const path = await folderAt(root, parts)
+        const path = await tree.folderAt(parts)
         await chmod(path, 0o700).catch(unless('EPERM')) // an earlier download may have left it read-only
-        folders.push([path, member])
+        folders.push(member)
       } else if (kind === 'symlink') {
-        await symlink(member.link, await vacated(root, parts))
+        await symlink(member.link, await tree.vacated(parts))
       } else if (kind === 'file') {
-        const path = await vacated(root, parts)
+        const path = await tree.vacated(parts)
         await copy(archive, member, path)
         await setAttributes(path, member)
         result.files++
         result.bytes += member.size
       } else {
-        result.skipped.push(parts.join('/'))
+        result.skipped.push(name)
       }
     }
   } finally {
-    folders.sort(([, one], [, other]) => other.parts.length - one.parts.length)
-    for (const [path, member] of folders) await setAttributes(path, member).catch(unless('EPERM'))
+    // Each before those above it, which may then let nobody in.
+    for (const member of folders.sort((one, other) => other.name.length - one.name.length)) {
+      await setAttributes(join(root, member.name), member).catch(unless('EPERM'))
+    }
   }
   return result
 }

@@ -1,6 +1,6 @@
 /** Files' content on its way to a sandbox or a volume. */
 import { randomUUID } from 'node:crypto'
-import { pipeline } from 'node:stream'
+import { pipeline, Readable } from 'node:stream'
 import { createGzip } from 'node:zlib'
 import { type Call, isRetryable } from '../core/call.js'
 import { asBytes } from '../core/connection.js'
@@ -18,11 +18,29 @@ const isIterable = (data: unknown): data is AsyncIterable<unknown> =>
 
 export const isStreamed = (data: unknown) => data instanceof Blob || isIterable(data)
 
+/**
+ * Takes charge of Node's streams while `work` runs. One that fails before its turn would otherwise
+ * end the program, and one that is never finished would stay open.
+ */
+export async function holding<T>(sources: unknown[], work: () => Promise<T>): Promise<T> {
+  const streams = sources.filter((each) => each instanceof Readable)
+  for (const stream of streams) stream.on('error', () => {}) // reading it throws that too
+  try {
+    return await work()
+  } finally {
+    for (const stream of streams) if (!stream.readableEnded) stream.destroy()
+  }
+}
+
 async function* piecesOf(call: Call, data: unknown): Pieces {
   const parts = data instanceof Blob ? data.stream() : isIterable(data) ? data : [data]
   for await (const part of parts) {
     const bytes = asBytes(call, part)
-    for (let at = 0; at < bytes.length; at += PIECE) yield bytes.subarray(at, at + PIECE)
+    for (let at = 0; at < bytes.length; at += PIECE) {
+      const piece = bytes.subarray(at, at + PIECE)
+      // A source may refill its buffer while the socket or gzip still holds it.
+      yield isIterable(data) ? Buffer.from(piece) : piece
+    }
   }
 }
 
@@ -78,7 +96,7 @@ export async function deliver<T>(
       const next = await unlessAborted(rest.next(), call.signal)
       call.progress()
       if (next.done) return await call.retrying(() => send(Buffer.concat(head)))
-      head.push(Buffer.from(next.value)) // the source may reuse its buffer
+      head.push(next.value)
       size += next.value.length
     }
     return await call.retrying(once)

@@ -3,7 +3,7 @@ import { Feed } from '../core/feed.js'
 import type { Link } from '../core/link.js'
 import { TimeoutError } from '../errors.js'
 import { Filesystem } from '../gen/filesystem_pb.js'
-import { onAbort } from '../net/abort.js'
+import { onAbort, sleep } from '../net/abort.js'
 import { eventOf } from './entries.js'
 import type { FilesystemEvent, WatchOpts } from './types.js'
 
@@ -34,48 +34,43 @@ export class WatchHandle {
     this.exited = this.run()
   }
 
-  private async poll(waitMs: number): Promise<FilesystemEvent[]> {
+  private async poll(): Promise<FilesystemEvent[]> {
     const call = this.link.call(OPERATION, { signal: this.stopper.signal })
+    const waitMs = Math.min(this.link.keepaliveSeconds * 1000, LONGEST_POLL_MS)
     call.timeoutMs += waitMs
     call.progress()
     call.wakes = false // or a watch in the background would undo every pause
-    const request = { watcherId: this.watcherId, waitMs: Math.ceil(waitMs) }
+    const request = { watcherId: this.watcherId, waitMs }
     const reply = await this.link.unary(call, Filesystem.method.getWatcherEvents, request)
     return reply.events.map(eventOf)
   }
 
   private async pass(): Promise<never> {
-    const { timeoutMs } = this.opts
-    const deadline = performance.now() + timeoutMs
-    for (let left; (left = deadline - performance.now()) > 0;) {
-      const waitMs = Math.min(left, this.link.keepaliveSeconds * 1000, LONGEST_POLL_MS)
-      for (const event of await this.poll(waitMs)) {
+    for (;;) {
+      for (const event of await this.poll()) {
         this.stopper.signal.throwIfAborted()
-        this.inCallback = true
+        this.inCallback = Boolean(this.onEvent)
         await (this.onEvent ? this.onEvent(event) : this.feed.push(event))
         this.inCallback = false
       }
     }
-    throw this.link
-      .call(OPERATION)
-      .error(TimeoutError, `the watch reached its timeout of ${timeoutMs} ms`)
   }
 
   private async run(): Promise<void> {
-    const { signal, onExit } = this.opts
+    const { signal, onExit, timeoutMs } = this.opts
+    const own = this.link.call(OPERATION)
     const forget = onAbort(signal, () => this.end(signal?.reason))
+    sleep(timeoutMs, this.stopper.signal).then(
+      () => this.end(own.error(TimeoutError, `the watch reached its timeout of ${timeoutMs} ms`)),
+      () => {},
+    )
     await this.pass().catch((error) => {
       if (error !== this) this.failure = error as Error
     })
     forget()
-    this.feed.close()
+    this.end(this)
     this.inCallback = true
-    try {
-      await (this.failure ? onExit?.(this.failure) : onExit?.())
-    } catch (error) {
-      // Nobody awaits this, and a rejection would end the program.
-      this.link.config.logger?.error?.(`${OPERATION}: onExit threw`, error)
-    }
+    await own.notify('onExit', () => (this.failure ? onExit?.(this.failure) : onExit?.()))
     const call = this.link.call(OPERATION, { requestTimeoutMs: FAREWELL_MS })
     call.wakes = false
     const { watcherId } = this

@@ -1,5 +1,7 @@
 /** Listening to an `AbortSignal`. */
 
+export const LONGEST_TIMER = 2 ** 31 - 1
+
 // Node warns of a leak at a signal's eleventh listener, and one signal may stop hundreds of calls.
 const listeners = new WeakMap<AbortSignal, Set<() => void>>()
 
@@ -35,7 +37,10 @@ export async function unlessAborted<T>(work: Promise<T>, signal?: AbortSignal): 
 export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
   let timer
   try {
-    await unlessAborted(new Promise((resolve) => (timer = setTimeout(resolve, ms))), signal)
+    for (let left = ms; left >= 0; left -= LONGEST_TIMER) {
+      const part = Math.min(left, LONGEST_TIMER)
+      await unlessAborted(new Promise((resolve) => (timer = setTimeout(resolve, part))), signal)
+    }
   } finally {
     clearTimeout(timer)
   }

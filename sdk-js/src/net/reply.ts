@@ -1,11 +1,10 @@
 /** One request's answer, over either version of HTTP. */
 import type { IncomingHttpHeaders } from 'node:http'
 import type { Readable } from 'node:stream'
-import { onAbort } from './abort.js'
+import { LONGEST_TIMER, onAbort } from './abort.js'
 import { Broken, Stalled } from './broken.js'
 
 const READ_AHEAD = 1 << 20
-const LONGEST_TIMER = 2 ** 31 - 1
 
 export type Headers = Record<string, string>
 export type Body = Uint8Array | AsyncIterable<Uint8Array>
@@ -23,7 +22,8 @@ export class Reply {
   headers: IncomingHttpHeaders = {}
   /** While the request waits for the caller's own data, silence is not the server's. */
   private untimed = false
-  private source?: Readable
+  /** Printing it would show the request's credentials. */
+  #source?: Readable
   private queue: Buffer[] = []
   private queued = 0
   private ended = false
@@ -56,7 +56,7 @@ export class Reply {
   begin(status: number, headers: IncomingHttpHeaders, source?: Readable): void {
     this.status = status
     this.headers = headers
-    this.source = source
+    this.#source = source
     source?.on('data', (piece: Buffer) => {
       this.queue.push(piece)
       if ((this.queued += piece.length) >= READ_AHEAD) source.pause()
@@ -121,7 +121,7 @@ export class Reply {
     if (!this.queue.length) await this.until(() => this.queue.length > 0 || this.ended)
     this.pace.signal?.throwIfAborted()
     const piece = this.queue.shift()
-    if ((this.queued -= piece?.length ?? 0) < READ_AHEAD / 2) this.source?.resume()
+    if ((this.queued -= piece?.length ?? 0) < READ_AHEAD / 2) this.#source?.resume()
     return piece
   }
 

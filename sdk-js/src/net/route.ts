@@ -33,12 +33,13 @@ export function routeTo(address: string, proxy?: string): Route {
   const host = url.hostname.replace(/^\[|\]$/g, '')
   const secure = url.protocol === 'https:'
   const way = proxy || (isLoopback(host) ? '' : getProxyForUrl(address))
-  return {
+  const route = {
     secure,
     host,
     port: Number(url.port) || (secure ? 443 : 80),
     authority: url.host,
     prefix: url.pathname.replace(/\/$/, ''),
-    proxy: way ? parseProxy(String(way)) : undefined,
   }
+  // Not enumerable, so that printing a handle shows no password.
+  return way ? Object.defineProperty(route, 'proxy', { value: parseProxy(String(way)) }) : route
 }

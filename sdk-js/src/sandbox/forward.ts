@@ -21,7 +21,7 @@ export interface ForwardOpts {
   /** By default a free one. */
   localPort?: number
   /** Is told why a connection could not be made. That connection is reset. */
-  onError?: (error: SandlotError) => void
+  onError?: (error: SandlotError) => unknown
 }
 
 /** A socket gives 64 KiB at a time, which always fits. */
@@ -122,7 +122,8 @@ export class Forward {
       reset(local) // as with TCP, trying again is up to whoever connected
       const error = isRetryable(problem) ? call.final(problem) : problem
       if (!(error instanceof SandlotError)) return
-      if (this.opts.onError) this.opts.onError(error)
+      const { onError } = this.opts
+      if (onError) await call.notify('onError', () => onError(error))
       else call.config.logger?.warn?.(`${OPERATION}: ${error.message}`)
     }
   }

@@ -37,7 +37,9 @@ export async function getSignature(
 ): Promise<{ signature: string; expiration: number | null }> {
   const { path, operation, user, expirationInSeconds: seconds, envdAccessToken } = opts
   if (!envdAccessToken)
-    throw new InvalidArgumentError("a signature needs the sandbox's access token")
+    throw new InvalidArgumentError("a signature needs the sandbox's access token", {
+      operation: 'getSignature',
+    })
   const expiration = seconds == null ? null : Math.floor(Date.now() / 1000 + seconds)
   const fields = [
     path,

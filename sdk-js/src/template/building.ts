@@ -1,6 +1,7 @@
 /** The calls of `Template` that make a build, and follow or cancel it. */
 import type { PathLike } from 'node:fs'
-import { Call } from '../core/call.js'
+import { Call, during } from '../core/call.js'
+import { control } from '../core/control.js'
 import type { ConnectionOpts } from '../core/options.js'
 import { TemplateNotFoundError } from '../errors.js'
 import { invalid, word, words } from './arguments.js'
@@ -8,7 +9,6 @@ import { TemplateFromImage } from './bases.js'
 import { type BuildId, BuildLink } from './build-link.js'
 import type { TemplateClass } from './builder.js'
 import { asDockerfile } from './dockerfile.js'
-import { control } from '../core/control.js'
 import {
   ABOUT_TEMPLATES,
   type BuildInfo,
@@ -128,7 +128,7 @@ export class Building extends TemplateFromImage {
     name?: string | BuildOptions,
     options?: BuildOptions,
   ): Promise<BuildInfo> {
-    return this.made('build', template, named(name, options))
+    return during('Template.build', () => this.made('build', template, named(name, options)))
   }
 
   /** As `build`, but resolves once the files are uploaded. `waitForBuild` follows it. */
@@ -138,10 +138,9 @@ export class Building extends TemplateFromImage {
     options?: BuildOptions,
   ): Promise<BuildInfo> {
     const opts = named(name, options)
-    return start(
-      new BuildLink(await this.begin('buildInBackground', opts), opts.onBuildLogs),
-      template,
-      opts,
+    const call = await this.begin('buildInBackground', opts)
+    return during(call.operation, () =>
+      start(new BuildLink(call, opts.onBuildLogs), template, opts),
     )
   }
 
@@ -156,10 +155,12 @@ export class Building extends TemplateFromImage {
     path: PathLike,
     opts: FollowBuildOptions & { name?: string; tags?: string[] } = {},
   ): Promise<BuildInfo> {
-    const template = new TemplateFromImage().fromArchive(path)
-    const had = await (await import('./exported.js')).nameIn(word(path, 'path'))
-    Object.assign(recipeOf(template).base, { asIs: true })
-    return this.made('importFrom', template, { ...opts, alias: opts.name ?? had })
+    return during('Template.importFrom', async () => {
+      const template = new TemplateFromImage().fromArchive(path)
+      const had = await (await import('./exported.js')).nameIn(word(path, 'path'))
+      Object.assign(recipeOf(template).base, { asIs: true })
+      return this.made('importFrom', template, { ...opts, alias: opts.name ?? had })
+    })
   }
 
   /** Its status now, and one page of its log. */
@@ -199,12 +200,14 @@ export class Building extends TemplateFromImage {
    * @param computeHashes False reads no file, and leaves the hashes out.
    */
   static async toJSON(template: TemplateClass, computeHashes = true): Promise<string> {
-    const { planOf } = await import('./plan.js')
-    const recipe = recipeOf(template)
-    const { request } = await planOf(computeHashes ? recipe : { ...recipe, steps: [] }, [])
-    if (!computeHashes)
-      request.steps = recipe.steps.map(({ type, args, force }) => ({ type, args, force }))
-    return JSON.stringify(request, undefined, 2)
+    return during('Template.toJSON', async () => {
+      const { planOf } = await import('./plan.js')
+      const recipe = recipeOf(template)
+      const { request } = await planOf(computeHashes ? recipe : { ...recipe, steps: [] }, [])
+      if (!computeHashes)
+        request.steps = recipe.steps.map(({ type, args, force }) => ({ type, args, force }))
+      return JSON.stringify(request, undefined, 2)
+    })
   }
 
   /** Its steps as a Dockerfile, which has no place for a ready command. */

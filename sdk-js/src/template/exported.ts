@@ -4,6 +4,9 @@ import { createReadStream } from 'node:fs'
 import { type FileHandle, open, realpath, rename, rm, stat } from 'node:fs/promises'
 import { dirname, join, resolve } from 'node:path'
 import { Parser, type ReadEntry } from 'tar'
+import type { Call } from '../core/call.js'
+import { isSystemError, localFailure } from '../core/local.js'
+import { TemplateError } from '../errors.js'
 import { invalid } from './arguments.js'
 
 const NAME = 'org.opencontainers.image.ref.name'
@@ -11,6 +14,7 @@ const MAX_INDEX = 1 << 20
 
 /** The file appears whole or not at all. */
 export async function replacing(
+  call: Call,
   path: string,
   write: (file: FileHandle) => Promise<void>,
 ): Promise<void> {
@@ -19,15 +23,19 @@ export async function replacing(
     [target, dirname(target)].map((each) => stat(each).catch(() => undefined)),
   )
   if ((old && !old.isFile()) || !folder?.isDirectory()) {
-    throw invalid(`${path} cannot be written as a file`, 'Name a file in a folder that exists.')
+    const hint = 'Name a file in a folder that exists.'
+    throw Object.assign(invalid(`${path} cannot be written as a file`, hint), call.names)
   }
   const draft = join(dirname(target), `.sandlot-${randomUUID()}`)
-  const file = await open(draft, 'ax')
   try {
+    const file = await open(draft, 'ax')
     await write(file).finally(() => file.close())
     await rename(draft, target)
-  } finally {
-    await rm(draft, { force: true })
+  } catch (cause) {
+    await rm(draft).catch(() => {})
+    throw isSystemError(cause)
+      ? call.error(TemplateError, cause.message, localFailure(cause))
+      : cause
   }
 }
 

@@ -2,6 +2,7 @@
 import { createHash, type Hash } from 'node:crypto'
 import { open, readlink, stat } from 'node:fs/promises'
 import { basename, join, sep } from 'node:path'
+import { isSystemError } from '../core/local.js'
 import { FileUploadError } from '../errors.js'
 import { BLOCK, contentOf, headerOf, inPieces, paddingAfter } from '../files/packing.js'
 import { compressed } from '../files/uploads.js'
@@ -19,10 +20,9 @@ export interface Payload {
 }
 
 export function explained(cause: unknown): unknown {
-  if (!(typeof cause === 'object' && cause && 'syscall' in cause && 'message' in cause))
-    return cause
+  if (!isSystemError(cause)) return cause
   const hint = 'Make it readable and leave it unchanged, or add it to .dockerignore.'
-  return new FileUploadError(String(cause.message), { hint, cause })
+  return new FileUploadError(cause.message, { hint, cause })
 }
 
 async function payloadOf(

@@ -142,23 +142,26 @@ export class TemplateBase extends Building {
     const target = `/sandlot/v1/templates/${segment(call, name, "a template's name")}/export`
     call.holdsOn = true
     call.expectSilence()
-    await replacing(word(path, 'path'), (file) =>
-      call.retrying(async () => {
-        await file.truncate()
-        const reply = await send(call, config.routes.api, 'GET', target, {
-          ...config.headers,
-          'x-api-key': config.apiKey,
-        })
-        try {
-          for (let bytes = 0, piece; (piece = await reply.read()); call.progress()) {
-            await file.appendFile(piece)
-            bytes += piece.length
-            await opts?.onProgress?.({ bytes })
+    await replacing(
+      call,
+      call.checking(() => word(path, 'path')),
+      (file) =>
+        call.retrying(async () => {
+          await file.truncate()
+          const reply = await send(call, config.routes.api, 'GET', target, {
+            ...config.headers,
+            'x-api-key': config.apiKey,
+          })
+          try {
+            for (let bytes = 0, piece; (piece = await reply.read()); call.progress()) {
+              await file.appendFile(piece)
+              bytes += piece.length
+              await call.awaiting(opts?.onProgress?.({ bytes }))
+            }
+          } finally {
+            reply.close()
           }
-        } finally {
-          reply.close()
-        }
-      }),
+        }),
     )
   }
 

@@ -8,7 +8,7 @@ import { type ConnectionOpts, lasting, merged } from '../core/options.js'
 import { VolumeError, VolumeNotFoundError, VolumePathNotFoundError } from '../errors.js'
 import { read } from '../files/downloads.js'
 import type { ReadFormats, UploadData } from '../files/types.js'
-import { deliver } from '../files/uploads.js'
+import { deliver, holding } from '../files/uploads.js'
 import * as types from './types.js'
 
 const ABOUT_VOLUMES = {
@@ -51,12 +51,16 @@ export class Volume extends Bound {
     token: string,
     readonly domain?: string,
     readonly debug?: boolean,
-    readonly proxy?: string,
+    proxy?: string,
     opts?: ConnectionOpts,
   ) {
     super()
     this.#token = token
     this.#opts = lasting(new.target.resolveOpts({ ...opts, ...lasting({ domain, debug, proxy }) }))
+  }
+
+  get proxy(): string | undefined {
+    return this.#opts.proxy
   }
 
   /** Opens its content, and nothing else. */
@@ -227,17 +231,14 @@ export class Volume extends Bound {
    * @throws VolumeError With the code `already_exists`, or `no_space` if the volume is full.
    */
   async writeFile(path: string, data: UploadData, opts: WriteOpts = {}): Entry {
-    const { call, target, send } = await this.reach(
-      'writeFile',
-      'file',
-      path,
-      opts,
-      attributes(opts),
-    )
-    const headers = { 'content-type': 'application/octet-stream' }
-    return deliver(call, data, false, async (body) =>
-      connection.readJson(call, await send(call, 'PUT', target, headers, body), types.entryOf),
-    )
+    return holding([data], async () => {
+      const more = attributes(opts)
+      const { call, target, send } = await this.reach('writeFile', 'file', path, opts, more)
+      const headers = { 'content-type': 'application/octet-stream' }
+      return deliver(call, data, false, async (body) =>
+        connection.readJson(call, await send(call, 'PUT', target, headers, body), types.entryOf),
+      )
+    })
   }
 
   /** Removes a file, or a folder with all that is in it. */
