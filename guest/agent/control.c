@@ -53,6 +53,16 @@ void op_commands(struct conn *c, struct reader *r) {
     conn_succeed(c);
 }
 
+void op_exit_of(struct conn *c, struct reader *r) {
+    struct command *command = select_command(c, r);
+    if (!command) return;
+    size_t mark = frame_begin(&c->out, FRAME_OK);
+    put_u8(&c->out, command->ended);
+    put_u32(&c->out, (uint32_t)command->status);
+    put_u32(&c->out, command->flags);
+    frame_end(&c->out, mark);
+}
+
 static bool await_end(struct conn *c) {
     if (((struct hold *)c->state)->command->ended) conn_succeed(c);
     return false;

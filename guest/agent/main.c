@@ -39,6 +39,7 @@ static handler *find_handler(enum frame type) {
         [OP_WATCH_POLL] = op_watch_poll,
         [OP_WATCH_REMOVE] = op_watch_remove,
         [OP_CONFIRM] = op_confirm,
+        [OP_EXIT_OF] = op_exit_of,
     };
     return type < sizeof handlers / sizeof *handlers ? handlers[type] : NULL;
 }

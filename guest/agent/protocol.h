@@ -33,6 +33,7 @@ enum frame {
     OP_WATCH_POLL = 18,
     OP_WATCH_REMOVE = 19,
     OP_CONFIRM = 20,
+    OP_EXIT_OF = 21,
 
     FRAME_OK = 128,
     FRAME_ERROR = 129,

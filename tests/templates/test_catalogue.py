@@ -1,9 +1,7 @@
 """Names, tags, teams, sizes, and templates as files."""
 
 import hashlib
-import sqlite3
 import uuid
-from contextlib import closing
 from copy import copy
 from urllib.parse import urlsplit
 
@@ -123,13 +121,9 @@ def test_an_upload_needs_the_key_or_its_own_link(server):
 
 def test_another_team_sees_a_template_only_while_it_is_published(start_server):
     server = start_server()
-    server.stop()
-    key = "e2b_" + "1" * 40
-    with closing(sqlite3.connect(server.data_dir / "state/sandlot.db")) as database, database:
-        database.execute("INSERT INTO teams VALUES ('other', 'other', 0)")
-        digest = hashlib.sha256(key.encode()).hexdigest()
-        database.execute("INSERT INTO api_keys VALUES ('k', 'other', ?, 0)", [digest])
-    other = copy(server.start())
+    server.api.post("/sandlot/v1/teams", json={"name": "other"}).raise_for_status()
+    key = server.api.post("/sandlot/v1/keys", json={"team": "other"}).json()["key"]
+    other = copy(server)
     other.key, other.api = key, server.client({"X-API-Key": key})
 
     ours = build(server, "echo ran", step("ENV", "VERSION", "ours"), name="shared")

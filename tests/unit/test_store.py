@@ -20,12 +20,14 @@ from sandlot.server.model import (
     Mount,
     SandboxRecord,
     Size,
+    Spent,
     State,
     System,
 )
 from sandlot.server.sandboxes import states
-from sandlot.server.store import Store, keys, logs, sandboxes, schema
+from sandlot.server.store import Store, logs, sandboxes, schema, teams
 from sandlot.server.templates.catalogue import Templates
+from sandlot.server.tenancy import Team
 
 BUILD = Build("build", "template", "name", ("layer",), {"A": "b"}, "user", None)
 RECORD = SandboxRecord(
@@ -53,7 +55,7 @@ RECORD = SandboxRecord(
 @pytest.fixture
 def store(tmp_path):
     with closing(Store(tmp_path / "db")) as store:
-        store.run_now(keys.put, "team", "key", "digest")
+        store.run_now(teams.put, Team("team", 0))
         Templates(store).add_at_start(BUILD)
         store.run_now(states.begin, RECORD)
         yield store
@@ -85,7 +87,7 @@ def test_a_transition_from_a_stale_state_or_generation_changes_nothing(store):
 
 
 def test_an_ended_sandbox_keeps_only_its_reason_and_only_for_a_time(store):
-    store.run_now(states.finish, RECORD, "why")
+    store.run_now(states.finish, RECORD, "why", Spent())
     ended = store.run_now(sandboxes.get, RECORD.id)
     assert (ended.end_reason, ended.env, ended.metadata) == ("why", {}, {})
     store.run_now(sandboxes.delete_ended, ended.end_at)

@@ -2,7 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from datetime import UTC, datetime
 
 import pytest
@@ -13,7 +13,8 @@ from sandlot.server import volumes
 from sandlot.server.errors import InvalidArgument, NotFound, WrongState
 from sandlot.server.folder import DataFolder
 from sandlot.server.settings import Settings
-from sandlot.server.store import Store, keys
+from sandlot.server.store import Store, teams
+from sandlot.server.tenancy import Team
 from tests.harness import eventually
 from tests.volumes.support import MIB, assert_refused, devices
 
@@ -128,34 +129,33 @@ def test_deleting_a_volume_fails_an_upload_to_it(server, raw):
 
 @pytest.fixture
 async def two_teams(tmp_path):
-    """Without a server, which has only one team."""
+    """Without a server, so that its limits can be made small."""
     folder = DataFolder(tmp_path / "data")
     with folder.lock(), closing(Store(folder.database)) as store:
         for team in "ab":
-            store.run_now(keys.put, team, team, team)
-        teams = store.run_now(keys.teams_by_digest)
+            store.run_now(teams.put, Team(team, 0))
         catalogue = volumes.Volumes(Settings(volume_mb=16, min_free_disk_mb=0), folder, store)
-        yield catalogue, teams["a"], teams["b"]
+        yield catalogue, "a", "b"
         await catalogue.close()
 
 
 async def test_teams_have_their_own_volumes_names_and_count(two_teams, monkeypatch):
     catalogue, ours, theirs = two_teams
     monkeypatch.setattr(volumes, "MAX_VOLUMES", 1)
-    our = await catalogue.create(ours, "same", None, "key")
-    their = await catalogue.create(theirs, "same", None, "key")
+    our = await catalogue.create(ours, "same", None, "key", nullcontext)
+    their = await catalogue.create(theirs, "same", None, "key", nullcontext)
     assert (catalogue.of_team(ours), catalogue.get(theirs, "same")) == ([our], their)
     with pytest.raises(NotFound):
         catalogue.hold(ours, their.id, "sandbox")
     with pytest.raises(NotFound):
         await catalogue.delete(ours, their.id)
     with pytest.raises(InvalidArgument, match="at most 1 volumes"):
-        await catalogue.create(ours, "another", None, None)
+        await catalogue.create(ours, "another", None, None, nullcontext)
 
 
 async def test_a_volume_is_kept_until_its_last_holder_is_released(two_teams):
     catalogue, team, _ = two_teams
-    record = await catalogue.create(team, "held", None, None)
+    record = await catalogue.create(team, "held", None, None, nullcontext)
     for holder in "aabcde":
         assert catalogue.hold(team, "held", holder) == record
     with pytest.raises(WrongState, match="a, b, c and 2 more"):

@@ -809,6 +809,269 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/sandlot/v1/identity": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Identity
+         * @description The caller's key, and the team that it acts for.
+         */
+        get: operations["get_identity_sandlot_v1_identity_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/teams": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Teams
+         * @description In name order. Any key but an administrator's sees its own team alone.
+         */
+        get: operations["list_teams_sandlot_v1_teams_get"];
+        put?: never;
+        /** Create Team */
+        post: operations["create_team_sandlot_v1_teams_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/teams/{team}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Team */
+        get: operations["get_team_sandlot_v1_teams__team__get"];
+        put?: never;
+        post?: never;
+        /**
+         * Delete Team
+         * @description It must own nothing. Its keys, history and build cache go with it.
+         */
+        delete: operations["delete_team_sandlot_v1_teams__team__delete"];
+        options?: never;
+        head?: never;
+        /**
+         * Update Team
+         * @description A lower limit ends nothing that is there already.
+         */
+        patch: operations["update_team_sandlot_v1_teams__team__patch"];
+        trace?: never;
+    };
+    "/sandlot/v1/keys": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Keys
+         * @description Oldest first.
+         */
+        get: operations["list_keys_sandlot_v1_keys_get"];
+        put?: never;
+        /** Create Key */
+        post: operations["create_key_sandlot_v1_keys_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/keys/{key_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** Revoke Key */
+        delete: operations["revoke_key_sandlot_v1_keys__key_id__delete"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/events": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Events
+         * @description The audit log, newest first.
+         */
+        get: operations["list_events_sandlot_v1_events_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/events/next": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Next Events
+         * @description Oldest first. Asking again with the cursor misses none, across restarts too.
+         */
+        get: operations["next_events_sandlot_v1_events_next_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/webhooks": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Webhooks
+         * @description Oldest first. Only an administrator sees those that get all teams' events.
+         */
+        get: operations["list_webhooks_sandlot_v1_webhooks_get"];
+        put?: never;
+        /** Create Webhook */
+        post: operations["create_webhook_sandlot_v1_webhooks_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/webhooks/{webhook_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** Delete Webhook */
+        delete: operations["delete_webhook_sandlot_v1_webhooks__webhook_id__delete"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/history": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List History
+         * @description Last to end first.
+         */
+        get: operations["list_history_sandlot_v1_history_get"];
+        put?: never;
+        post?: never;
+        /**
+         * Prune History
+         * @description Of every team, with the transcripts.
+         */
+        delete: operations["prune_history_sandlot_v1_history_delete"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/history/totals": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Total History
+         * @description One for each value of that key, most CPU seconds first. Without `by`, one in all.
+         */
+        get: operations["total_history_sandlot_v1_history_totals_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/history/{sandbox_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Ended */
+        get: operations["get_ended_sandlot_v1_history__sandbox_id__get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/sandboxes/{sandbox_id}/transcript": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Transcript
+         * @description Oldest first, of a sandbox that is running, paused or in the history.
+         */
+        get: operations["get_transcript_sandlot_v1_sandboxes__sandbox_id__transcript_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
 }
 export type webhooks = Record<string, never>;
 export interface components {
@@ -919,6 +1182,25 @@ export interface components {
             /** Tags */
             tags: string[];
         };
+        /** CellEntry */
+        CellEntry: {
+            /**
+             * Timestamp
+             * Format: date-time
+             */
+            timestamp: string;
+            /**
+             * Kind
+             * @constant
+             */
+            kind: "cell";
+            /** Language */
+            language: string;
+            /** Code */
+            code: string;
+            /** Truncated */
+            truncated: boolean;
+        };
         /** Change */
         Change: {
             /** Path */
@@ -931,6 +1213,45 @@ export interface components {
          * @enum {string}
          */
         ChangeKind: "added" | "changed" | "deleted";
+        /** CommandEntry */
+        CommandEntry: {
+            /**
+             * Timestamp
+             * Format: date-time
+             */
+            timestamp: string;
+            /**
+             * Kind
+             * @constant
+             */
+            kind: "command";
+            /** Argv */
+            argv: string[];
+            /** Truncated */
+            truncated: boolean;
+            /** Cwd */
+            cwd: string | null;
+            /** User */
+            user: string | null;
+            /** Terminal */
+            terminal: boolean;
+            /** Pid */
+            pid?: number | null;
+            /**
+             * Error
+             * @description Why it could not be started.
+             */
+            error?: string | null;
+            /**
+             * Exitcode
+             * @description -1 after a signal. Null until it has ended.
+             */
+            exitCode?: number | null;
+            /** Status */
+            status?: string | null;
+            /** Endedat */
+            endedAt?: string | null;
+        };
         /** Connect */
         Connect: {
             /** Timeout */
@@ -952,6 +1273,118 @@ export interface components {
             memoryMB?: number | null;
         } & {
             [key: string]: unknown;
+        };
+        /** ConnectionEntry */
+        ConnectionEntry: {
+            /**
+             * Timestamp
+             * Format: date-time
+             */
+            timestamp: string;
+            /**
+             * Kind
+             * @constant
+             */
+            kind: "egress";
+            /** Protocol */
+            protocol: string;
+            /** Name */
+            name: string | null;
+            /** Address */
+            address: string | null;
+            /** Port */
+            port: number | null;
+            /**
+             * Verdict
+             * @enum {string}
+             */
+            verdict: "allowed" | "denied" | "failed";
+            /** Reason */
+            reason: string | null;
+            /** Bytessent */
+            bytesSent: number;
+            /** Bytesreceived */
+            bytesReceived: number;
+        };
+        /** CreatedKey */
+        CreatedKey: {
+            /** Keyid */
+            keyID: string;
+            /** Team */
+            team: string;
+            /** Name */
+            name: string;
+            /** Admin */
+            admin: boolean;
+            /**
+             * Ending
+             * @description The key's last four characters.
+             */
+            ending: string;
+            /**
+             * Createdat
+             * Format: date-time
+             */
+            createdAt: string;
+            /** Lastusedat */
+            lastUsedAt: string | null;
+            /**
+             * Key
+             * @description It is never shown again.
+             */
+            key: string;
+        };
+        /** CreatedWebhook */
+        CreatedWebhook: {
+            /** Webhookid */
+            webhookID: string;
+            /**
+             * Url
+             * @description Without its password and its query.
+             */
+            url: string;
+            /** Types */
+            types: string[];
+            /** Allteams */
+            allTeams: boolean;
+            /**
+             * Createdat
+             * Format: date-time
+             */
+            createdAt: string;
+            /**
+             * Lastdeliveredat
+             * @description Since the server started.
+             */
+            lastDeliveredAt: string | null;
+            /** Failingsince */
+            failingSince: string | null;
+            /** Lasterror */
+            lastError: string | null;
+            /**
+             * Secret
+             * @description With which to check signatures. It is never shown again.
+             */
+            secret: string;
+        };
+        /** CutEntry */
+        CutEntry: {
+            /**
+             * Timestamp
+             * Format: date-time
+             */
+            timestamp: string;
+            /**
+             * Kind
+             * @constant
+             */
+            kind: "cut";
+            /**
+             * Of
+             * @description No more of these were entered.
+             * @enum {string}
+             */
+            of: "command" | "cell" | "egress";
         };
         /** Detail */
         Detail: {
@@ -999,6 +1432,10 @@ export interface components {
             pausedRetentionSeconds: number | null;
             /** Expiresat */
             expiresAt: string | null;
+            /** Buildid */
+            buildID: string;
+            /** Hastranscript */
+            hasTranscript: boolean;
             /** Envdaccesstoken */
             envdAccessToken: string;
             /** Domain */
@@ -1094,6 +1531,57 @@ export interface components {
         } & {
             [key: string]: unknown;
         };
+        /**
+         * EndKind
+         * @enum {string}
+         */
+        EndKind: "killed" | "timeout" | "expired" | "lost" | "died";
+        /** EndedSandbox */
+        EndedSandbox: {
+            /**
+             * Runseconds
+             * @description Pauses are not counted.
+             */
+            runSeconds: number;
+            /** Cpuseconds */
+            cpuSeconds: number;
+            /**
+             * Peakmemorybytes
+             * @description Files that the kernel had cached are counted.
+             */
+            peakMemoryBytes: number;
+            /** Sandboxid */
+            sandboxID: string;
+            /** Templateid */
+            templateID: string;
+            /** Alias */
+            alias: string;
+            /** Buildid */
+            buildID: string;
+            /** Cpucount */
+            cpuCount: number;
+            /** Memorymb */
+            memoryMB: number;
+            /** Metadata */
+            metadata: {
+                [key: string]: string;
+            };
+            /**
+             * Startedat
+             * Format: date-time
+             */
+            startedAt: string;
+            /**
+             * Endedat
+             * Format: date-time
+             */
+            endedAt: string;
+            endKind: components["schemas"]["EndKind"];
+            /** Endreason */
+            endReason: string;
+            /** Hastranscript */
+            hasTranscript: boolean;
+        };
         /** Error */
         Error: {
             /** Code */
@@ -1102,6 +1590,39 @@ export interface components {
             message: string;
             /** Error Code */
             error_code?: string | null;
+        };
+        /** Event */
+        Event: {
+            /**
+             * Id
+             * @description It grows with each event.
+             */
+            id: number;
+            /** Type */
+            type: string;
+            /**
+             * Timestamp
+             * Format: date-time
+             */
+            timestamp: string;
+            /** Teamid */
+            teamID: string | null;
+            /**
+             * Subjectid
+             * @description Of the sandbox, build, key or other thing concerned.
+             */
+            subjectID: string;
+            /**
+             * Keyid
+             * @description Null if the server acted by itself.
+             */
+            keyID: string | null;
+            /** Requestid */
+            requestID: string | null;
+            /** Data */
+            data: {
+                [key: string]: unknown;
+            };
         };
         /**
          * FileType
@@ -1143,6 +1664,34 @@ export interface components {
             serviceAccountJson: string;
         } & {
             [key: string]: unknown;
+        };
+        /** Identity */
+        Identity: {
+            team: components["schemas"]["Team"];
+            key: components["schemas"]["Key"];
+        };
+        /** Key */
+        Key: {
+            /** Keyid */
+            keyID: string;
+            /** Team */
+            team: string;
+            /** Name */
+            name: string;
+            /** Admin */
+            admin: boolean;
+            /**
+             * Ending
+             * @description The key's last four characters.
+             */
+            ending: string;
+            /**
+             * Createdat
+             * Format: date-time
+             */
+            createdAt: string;
+            /** Lastusedat */
+            lastUsedAt: string | null;
         };
         /** LatestMetrics */
         LatestMetrics: {
@@ -1226,6 +1775,10 @@ export interface components {
             pausedRetentionSeconds: number | null;
             /** Expiresat */
             expiresAt: string | null;
+            /** Buildid */
+            buildID: string;
+            /** Hastranscript */
+            hasTranscript: boolean;
         };
         /** LogEntry */
         LogEntry: {
@@ -1348,6 +1901,23 @@ export interface components {
         } & {
             [key: string]: unknown;
         };
+        /** NewKey */
+        NewKey: {
+            /** Name */
+            name?: string | null;
+            /**
+             * Team
+             * @description The caller's own unless given.
+             */
+            team?: string | null;
+            /**
+             * Admin
+             * @description It can manage teams and keys, and act for any.
+             */
+            admin?: boolean | null;
+        } & {
+            [key: string]: unknown;
+        };
         /** NewNetwork */
         NewNetwork: {
             /** Allowout */
@@ -1407,6 +1977,11 @@ export interface components {
             pausedRetentionSeconds?: number | null;
             /** Volumemounts */
             volumeMounts?: components["schemas"]["VolumeMount"][] | null;
+            /**
+             * Transcript
+             * @description Record its commands, cells and egress.
+             */
+            transcript?: boolean | null;
         } & {
             [key: string]: unknown;
         };
@@ -1434,6 +2009,20 @@ export interface components {
         } & {
             [key: string]: unknown;
         };
+        /** NewTeam */
+        NewTeam: {
+            /** @description Those that are left out stay as they are. */
+            limits?: components["schemas"]["TeamLimits"] | null;
+            /**
+             * Transcripts
+             * @description Every new sandbox keeps a transcript.
+             */
+            transcripts?: boolean | null;
+            /** Name */
+            name: string;
+        } & {
+            [key: string]: unknown;
+        };
         /** NewVolume */
         NewVolume: {
             /** Name */
@@ -1442,6 +2031,33 @@ export interface components {
             sizeMB?: number | null;
         } & {
             [key: string]: unknown;
+        };
+        /** NewWebhook */
+        NewWebhook: {
+            /** Url */
+            url: string;
+            /**
+             * Types
+             * @description All unless given.
+             */
+            types?: string[] | null;
+            /**
+             * Allteams
+             * @description For an administrator's key.
+             */
+            allTeams?: boolean | null;
+        } & {
+            [key: string]: unknown;
+        };
+        /** NextEvents */
+        NextEvents: {
+            /** Events */
+            events: components["schemas"]["Event"][];
+            /**
+             * Cursor
+             * @description The `after` with which to go on.
+             */
+            cursor: number;
         };
         /** Pause */
         Pause: {
@@ -1496,6 +2112,11 @@ export interface components {
             caCert?: string | null;
         } & {
             [key: string]: unknown;
+        };
+        /** Pruned */
+        Pruned: {
+            /** Sandboxes */
+            sandboxes: number;
         };
         /** Reason */
         Reason: {
@@ -1779,6 +2400,79 @@ export interface components {
              */
             createdAt: string;
         };
+        /** Team */
+        Team: {
+            /** Name */
+            name: string;
+            /**
+             * Createdat
+             * Format: date-time
+             */
+            createdAt: string;
+            limits: components["schemas"]["TeamLimits"];
+            usage: components["schemas"]["TeamUsage"];
+            /** Transcripts */
+            transcripts: boolean;
+        };
+        /**
+         * TeamLimits
+         * @description What is null is not limited.
+         */
+        TeamLimits: {
+            /**
+             * Sandboxes
+             * @description Running at once.
+             */
+            sandboxes?: number | null;
+            /**
+             * Cpucount
+             * @description Of its running sandboxes together.
+             */
+            cpuCount?: number | null;
+            /**
+             * Memorymb
+             * @description Of its running sandboxes together.
+             */
+            memoryMB?: number | null;
+            /**
+             * Diskmb
+             * @description Of its sandboxes, volumes, snapshots and templates.
+             */
+            diskMB?: number | null;
+            /**
+             * Lifetimeseconds
+             * @description That a sandbox runs without a pause.
+             */
+            lifetimeSeconds?: number | null;
+            /**
+             * Requestsperminute
+             * @description That carry one of its API keys.
+             */
+            requestsPerMinute?: number | null;
+        };
+        /** TeamUpdate */
+        TeamUpdate: {
+            /** @description Those that are left out stay as they are. */
+            limits?: components["schemas"]["TeamLimits"] | null;
+            /**
+             * Transcripts
+             * @description Every new sandbox keeps a transcript.
+             */
+            transcripts?: boolean | null;
+        } & {
+            [key: string]: unknown;
+        };
+        /** TeamUsage */
+        TeamUsage: {
+            /** Sandboxes */
+            sandboxes: number;
+            /** Cpucount */
+            cpuCount: number;
+            /** Memorymb */
+            memoryMB: number;
+            /** Diskmb */
+            diskMB: number;
+        };
         /**
          * Template
          * @description E2B has two shapes, and this has the fields of both.
@@ -1851,6 +2545,28 @@ export interface components {
             timeout: number;
         } & {
             [key: string]: unknown;
+        };
+        /** Total */
+        Total: {
+            /**
+             * Runseconds
+             * @description Pauses are not counted.
+             */
+            runSeconds: number;
+            /** Cpuseconds */
+            cpuSeconds: number;
+            /**
+             * Peakmemorybytes
+             * @description Files that the kernel had cached are counted.
+             */
+            peakMemoryBytes: number;
+            /**
+             * Value
+             * @description Null for the sandboxes that lack the key.
+             */
+            value: string | null;
+            /** Sandboxes */
+            sandboxes: number;
         };
         /** Transform */
         Transform: {
@@ -1947,6 +2663,34 @@ export interface components {
             readOnly?: boolean | null;
         } & {
             [key: string]: unknown;
+        };
+        /** Webhook */
+        Webhook: {
+            /** Webhookid */
+            webhookID: string;
+            /**
+             * Url
+             * @description Without its password and its query.
+             */
+            url: string;
+            /** Types */
+            types: string[];
+            /** Allteams */
+            allTeams: boolean;
+            /**
+             * Createdat
+             * Format: date-time
+             */
+            createdAt: string;
+            /**
+             * Lastdeliveredat
+             * @description Since the server started.
+             */
+            lastDeliveredAt: string | null;
+            /** Failingsince */
+            failingSince: string | null;
+            /** Lasterror */
+            lastError: string | null;
         };
     };
     responses: never;
@@ -4204,6 +4948,800 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Freed"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    get_identity_sandlot_v1_identity_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Identity"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    list_teams_sandlot_v1_teams_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Team"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    create_team_sandlot_v1_teams_post: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewTeam"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Team"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    get_team_sandlot_v1_teams__team__get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                team: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Team"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    delete_team_sandlot_v1_teams__team__delete: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                team: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    update_team_sandlot_v1_teams__team__patch: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                team: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["TeamUpdate"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Team"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    list_keys_sandlot_v1_keys_get: {
+        parameters: {
+            query?: {
+                /** @description For an administrator's key. */
+                allTeams?: boolean;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Key"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    create_key_sandlot_v1_keys_post: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["NewKey"] | null;
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CreatedKey"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    revoke_key_sandlot_v1_keys__key_id__delete: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                key_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    list_events_sandlot_v1_events_get: {
+        parameters: {
+            query?: {
+                /** @description Types, or families such as `sandbox`. */
+                type?: string[] | null;
+                subjectID?: string | null;
+                /** @description For an administrator's key. */
+                allTeams?: boolean;
+                limit?: number;
+                nextToken?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Event"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    next_events_sandlot_v1_events_next_get: {
+        parameters: {
+            query?: {
+                /** @description Now if absent. */
+                after?: number | null;
+                /** @description For a first event. */
+                wait?: number;
+                /** @description Types, or families such as `sandbox`. */
+                type?: string[] | null;
+                subjectID?: string | null;
+                /** @description For an administrator's key. */
+                allTeams?: boolean;
+                limit?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["NextEvents"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    list_webhooks_sandlot_v1_webhooks_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Webhook"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    create_webhook_sandlot_v1_webhooks_post: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewWebhook"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CreatedWebhook"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    delete_webhook_sandlot_v1_webhooks__webhook_id__delete: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                webhook_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    list_history_sandlot_v1_history_get: {
+        parameters: {
+            query?: {
+                limit?: number;
+                nextToken?: string;
+                metadata?: string;
+                template?: string | null;
+                endedAfter?: string | null;
+                endedBefore?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["EndedSandbox"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    prune_history_sandlot_v1_history_delete: {
+        parameters: {
+            query?: {
+                endedBefore?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Pruned"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    total_history_sandlot_v1_history_totals_get: {
+        parameters: {
+            query?: {
+                /** @description A key of the metadata. */
+                by?: string | null;
+                limit?: number;
+                metadata?: string;
+                template?: string | null;
+                endedAfter?: string | null;
+                endedBefore?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Total"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    get_ended_sandlot_v1_history__sandbox_id__get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                sandbox_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["EndedSandbox"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    get_transcript_sandlot_v1_sandboxes__sandbox_id__transcript_get: {
+        parameters: {
+            query?: {
+                limit?: number;
+                nextToken?: string;
+            };
+            header?: never;
+            path: {
+                sandbox_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": (components["schemas"]["CommandEntry"] | components["schemas"]["CellEntry"] | components["schemas"]["ConnectionEntry"] | components["schemas"]["CutEntry"])[];
                 };
             };
             /** @description Client Error */

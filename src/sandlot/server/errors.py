@@ -69,6 +69,16 @@ class LimitReached(SandlotError):
     """Trying again may work once something else has ended."""
 
 
+class QuotaReached(LimitReached):
+    """The limit is a team's."""
+
+
+class RateLimited(LimitReached):
+    def __init__(self, message: str, retry_after: int) -> None:
+        super().__init__(f"{message}; try again in {retry_after} s")
+        self.retry_after = retry_after
+
+
 class DiskFull(SandlotError):
     pass
 

@@ -8,13 +8,20 @@ import resource
 import signal
 import socket
 import ssl
-from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, closing, nullcontext
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    closing,
+    nullcontext,
+    suppress,
+)
 
 import uvicorn
 import uvloop
 
 from sandlot._local import SetupError
-from sandlot.server import doctor
+from sandlot.server import doctor, logs
 from sandlot.server.agent import binary
 from sandlot.server.api import tls
 from sandlot.server.api.app import App
@@ -29,7 +36,10 @@ from sandlot.server.builds.job import Tools
 from sandlot.server.builds.queue import INTERRUPTED, Builds
 from sandlot.server.egress.authority import Authority, trusted_by_host
 from sandlot.server.egress.gateway import Egress
-from sandlot.server.errors import SandlotError
+from sandlot.server.errors import SandlotError, Unavailable
+from sandlot.server.events.archive import Archive
+from sandlot.server.events.feed import Feed
+from sandlot.server.events.webhooks import Webhooks
 from sandlot.server.folder import DataFolder
 from sandlot.server.images.registry import Registries
 from sandlot.server.images.web import Web
@@ -46,6 +56,7 @@ from sandlot.server.sandboxes.machines import Machines, Parts
 from sandlot.server.sandboxes.networking import Networking
 from sandlot.server.sandboxes.pausing import Pausing
 from sandlot.server.sandboxes.pool import Pool
+from sandlot.server.sandboxes.quotas import Quotas
 from sandlot.server.sandboxes.reconciler import Reconciler
 from sandlot.server.sandboxes.self_test import SelfTest
 from sandlot.server.sandboxes.work import Work
@@ -53,6 +64,8 @@ from sandlot.server.sealing import Sealer
 from sandlot.server.secrets import Secrets
 from sandlot.server.settings import MIN_MEMORY_MB, Settings
 from sandlot.server.store import Store
+from sandlot.server.tasks import every
+from sandlot.server.teams.directory import Teams
 from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
 from sandlot.server.templates import base
@@ -66,8 +79,7 @@ log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("sandlot").setLevel(logging.INFO)
+    logs.configure(settings.log_format)
     doctor.require_basics()
     os.umask(0o022)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -84,7 +96,8 @@ def serve(settings: Settings) -> None:
             closing(ContainerRuntime(folder, settings.cgroup_parent, settings.criu))
         )
         store = stack.enter_context(closing(Store(folder.database)))
-        keys, tokens = Keys(folder, store), Tokens(folder)
+        teams = Teams(store)
+        keys, tokens, quotas = Keys(folder, store, teams), Tokens(folder), Quotas(teams)
 
         layers, agents, trusts = map(Blobs, (folder.layers, folder.agents, folder.trust))
         agent = binary.install(folder, agents, settings.agent_binary)
@@ -108,7 +121,7 @@ def serve(settings: Settings) -> None:
         bare = System(Build("", "", "", (), {}, "root", None), agent, trust.plain, disk_mb=64)
         trial = machines.spec("selftest", bare, Size(1, MIN_MEMORY_MB), egress.default.screen)
         self_test, work = SelfTest(runtime, trial, folder), Work()
-        pausing = Pausing(store, machines, capacity, networking, self_test, work)
+        pausing = Pausing(store, machines, capacity, networking, self_test, quotas, work)
         fleet = Fleet(
             *(settings, store, templates, snapshots, tokens),
             *(machines, pool, capacity, networking, pausing),
@@ -119,6 +132,7 @@ def serve(settings: Settings) -> None:
         branching = Branching(fleet, snapshots, store, machines, capacity, networking, pausing)
         cache = Cache(layers, folder.scratch, store)
         collector = Collector(settings, cache, templates, fleet, capacity, runtime)
+        quotas.stored += volumes.bytes_of, snapshots.bytes_of, collector.bytes_of
         tools = Tools(
             *(settings, cache, collector, machines, pool, capacity),
             *(networking, self_test, registries, web),
@@ -129,6 +143,8 @@ def serve(settings: Settings) -> None:
         reconciler = Reconciler(
             fleet, controls, pausing, store, machines, capacity, guard, settings.hibernate_after
         )
+        feed, archive = Feed(store), Archive(settings, store, teams, fleet)
+        webhooks = Webhooks(store, feed, web, sealer, tokens)
         url = _url(listener)
         grpc_port = _port(grpc_listener) if grpc_listener else None
         tls_port = _port(tls_listener) if tls_listener else None
@@ -138,8 +154,10 @@ def serve(settings: Settings) -> None:
         app = App(
             Services(
                 *(folder, fleet, controls, branching, templates, builds, housekeeping),
-                *(secrets, volumes, keys, tokens, site, ports, stopping),
-            )
+                *(secrets, volumes, keys, tokens, site, ports),
+                *(quotas, feed, webhooks, archive, stopping),
+            ),
+            settings.log_requests,
         )
         server = _HttpServer(app)
 
@@ -147,6 +165,8 @@ def serve(settings: Settings) -> None:
             def stop() -> None:
                 stopping.set()
                 server.stop()
+                webhooks.stop()
+                feed.stop()
                 builds.stop_all(INTERRUPTED)
 
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -158,6 +178,9 @@ def serve(settings: Settings) -> None:
             await builds.own.offer()
             pool.expect(templates.resolve(None, BASE), settings.pool_size)
             duties = [asyncio.create_task(each.run()) for each in (reconciler, housekeeping)]
+            chores = every(60, archive.tidy), every(60, keys.save_use)
+            duties += map(asyncio.create_task, chores)
+            webhooks.start()
             warming = asyncio.create_task(pool.keep_warm(lambda: not capacity.shortage()))
             try:
                 listener.listen(server.config.backlog)
@@ -175,10 +198,16 @@ def serve(settings: Settings) -> None:
                 builds.stop_all(INTERRUPTED)
                 pool.close()
                 await asyncio.gather(warming, fleet.close(), volumes.close())
+                with suppress(Unavailable):
+                    await keys.save_use()
             running = sum(not each.paused for each in fleet.sandboxes.values())
             log.info("stopped, leaving %d sandboxes running", running)
 
-        uvloop.run(run())
+        async def run_with_feed() -> None:
+            with feed.listening():
+                await run()
+
+        uvloop.run(run_with_feed())
 
 
 class _HttpServer(uvicorn.Server):

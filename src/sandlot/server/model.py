@@ -206,6 +206,27 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Spent:
+    """By runs of a machine that have ended."""
+
+    cpu_ns: int = 0
+    peak_memory: int = 0
+
+    def __add__(self, other: "Spent") -> "Spent":
+        return Spent(self.cpu_ns + other.cpu_ns, max(self.peak_memory, other.peak_memory))
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """What a sandbox has used, but for its machine's present run and the time since it resumed."""
+
+    cpu_ns: int = 0
+    peak_memory: int = 0
+    run_time: int = 0
+    resumed_at: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class SandboxRecord:
     id: str
     team_id: str
@@ -228,6 +249,12 @@ class SandboxRecord:
     rest: Rest | None = None
     mounts: tuple[Mount, ...] = ()
     alias: Alias | None = None  # of the snapshot that it came from
+    tally: Tally = Tally()
+    transcript: bool = False
+
+    @property
+    def running_since(self) -> int:
+        return self.tally.resumed_at or self.started_at
 
     @property
     def template(self) -> Alias:

@@ -3,7 +3,7 @@
 import re
 from ipaddress import IPv4Network
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import (
     AfterValidator,
@@ -115,6 +115,11 @@ class Settings(BaseSettings):
     kept_builds: int = Field(10, ge=0)
     registry_mirrors: Entries = Field((), repr=False)
     insecure_registries: Entries = ()
+
+    history_days: float = Field(30, ge=0, le=36500)
+    event_days: float = Field(90, gt=0, le=36500)
+    log_format: Literal["text", "json"] = "text"
+    log_requests: bool = False
 
     debian_mirror: str | None = None
     base_image: str | None = None

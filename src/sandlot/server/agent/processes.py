@@ -10,6 +10,7 @@ from sandlot.server.agent.wire import (
     AgentError,
     Frame,
     MalformedReply,
+    Reader,
     Repeated,
     blob,
     text,
@@ -21,6 +22,7 @@ from sandlot.server.agent.wire import (
 
 _UNREAD = -1
 _MAX_LISTING = 32 << 20
+_MAX_OUTPUT = 32 << 10
 
 Selector = int | str  # a pid or a tag
 
@@ -75,6 +77,10 @@ class Exit:
     causes: Cause
 
 
+def _exit(reply: Reader) -> Exit:
+    return Exit(reply.u32() & 0xFFFF, Cause(reply.u32() & sum(Cause)))
+
+
 class ConfirmWanted:
     """The log is filling with output that a resumable listener's client has not confirmed."""
 
@@ -95,10 +101,10 @@ class Listener:
             return None
         kind, reply = await self._channel.receive()
         if kind == Frame.EXIT:
-            return Exit(reply.u32() & 0xFFFF, Cause(reply.u32() & sum(Cause)))
+            return _exit(reply)
         if kind == Frame.CONFIRM_WANTED:
             return ConfirmWanted()
-        if kind != Frame.OUTPUT:
+        if kind != Frame.OUTPUT or len(reply) > 1 + _MAX_OUTPUT:
             raise MalformedReply
         output = Output(reply.choice(Stream), reply.rest())
         self.offset += len(output.data)
@@ -153,6 +159,12 @@ async def running(agent: Agent) -> list[tuple[int, str, bytes]]:
     async with agent.open(Frame.COMMANDS) as channel:
         items = channel.each(Frame.ITEM, _MAX_LISTING)
         return [(item.u32(), item.text(), item.blob()) async for item in items]
+
+
+async def exit_of(agent: Agent, selector: Selector) -> Exit | None:
+    """None while it runs. Its output is left unread."""
+    reply = await agent.call(Frame.EXIT_OF, _select(selector))
+    return _exit(reply) if reply.u8() else None
 
 
 async def signal(agent: Agent, selector: Selector, number: int, key: int) -> None:

@@ -36,6 +36,7 @@ class Frame(IntEnum):
     WATCH_POLL = 18
     WATCH_REMOVE = 19
     CONFIRM = 20
+    EXIT_OF = 21
 
     OK = 128
     ERROR = 129

@@ -1,6 +1,7 @@
 """Sends each request to a sandbox or to the control plane, once it has shown a credential."""
 
 import logging
+import os
 import re
 import time
 from typing import NamedTuple
@@ -11,10 +12,20 @@ from starlette.types import Message, Receive, Scope, Send
 
 from sandlot import __version__
 from sandlot._shared import frames
-from sandlot.server.api import control, envd, errors, files, grpc, interpreter, volume_content
+from sandlot.server.api import (
+    control,
+    envd,
+    errors,
+    files,
+    grpc,
+    interpreter,
+    monitor,
+    volume_content,
+)
 from sandlot.server.api.build_files import BuildFiles
 from sandlot.server.api.receiving import read_body
 from sandlot.server.api.services import Services
+from sandlot.server.calls import CALL, Call
 from sandlot.server.errors import (
     InvalidArgument,
     SandlotError,
@@ -28,9 +39,12 @@ from sandlot.server.teams.tokens import Tokens
 
 MAX_BODY_BYTES = 1 << 20
 _ENVD = b"%d" % ENVD_PORT
+_PORT = "port"
+_OTHER_ROUTES = envd.RPC_PATHS | {"/files", "/envs", "/health", monitor.PATH}
 _FAILED = "the server failed; see its log"
 _SANDBOX_HOST = re.compile(rb"(\d{1,5})-([a-z0-9]{%d})\." % ID_LENGTH)
 _SANDBOX_ID = re.compile(rb"[a-z0-9]{1,64}")
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +56,8 @@ class _Address(NamedTuple):
 
 
 class App:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, log_requests: bool) -> None:
+        self._monitor = monitor.Monitor(services, log_requests)
         keys, tokens = services.keys, services.tokens
         self._fleet = services.fleet
         self._ready = services.controls.ready
@@ -65,20 +80,33 @@ class App:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = False
+        started, arrived, headers = False, time.perf_counter(), dict(scope["headers"])
+        request_id = headers.get(b"x-request-id", b"")
+        if not _REQUEST_ID.fullmatch(request_id):
+            request_id = os.urandom(8).hex().encode()
+        CALL.set(call := Call(request_id.decode()))
+        address = None
 
         async def noting_send(message: Message) -> None:
             nonlocal started
-            started = True
+            if not started:
+                started, route = True, _route(scope, address)
+                if route != _PORT:  # whose answers, and whose paths, are the guest's own
+                    said = message.get("headers", ())
+                    message = {**message, "headers": [*said, (b"x-request-id", request_id)]}
+                path, seconds = (
+                    route if route == _PORT else scope["path"],
+                    time.perf_counter() - arrived,
+                )
+                self._monitor.answered(scope["method"], route, path, message["status"], seconds)
             await send(message)
 
-        headers = dict(scope["headers"])
-        address = None
         is_grpc = grpc.is_call(scope)
         try:
             if is_grpc and not envd.is_rpc(scope["path"]):
                 raise Unsupported("the services are process.Process and filesystem.Filesystem")
             address = _address(scope["path"], headers)
+            call.sandbox_id = address and address.sandbox_id
             if address and address.port != ENVD_PORT:
                 await self._to_port(address, scope, receive, noting_send)
             elif address:
@@ -96,15 +124,15 @@ class App:
                 log.warning("%s %s was cut short: %s", scope["method"], scope["path"], error)
             elif is_grpc:
                 refusal = errors.to_connect(error)
-                await grpc.refuse(refusal.code, refusal.message, self._tokens.mark, send)
+                await grpc.refuse(refusal.code, refusal.message, self._tokens.mark, noting_send)
             else:
-                await _refusal(error, scope, address)(scope, receive, send)
+                await _refusal(error, scope, address)(scope, receive, noting_send)
         except Exception:
             log.exception("%s %r failed", scope["method"], scope["path"])
             if is_grpc and not started:
-                await grpc.refuse(Code.INTERNAL, _FAILED, self._tokens.mark, send)
+                await grpc.refuse(Code.INTERNAL, _FAILED, self._tokens.mark, noting_send)
             elif not started:
-                await errors.rest_error(500, _FAILED)(scope, receive, send)
+                await errors.rest_error(500, _FAILED)(scope, receive, noting_send)
 
     async def _to_port(self, address: _Address, scope: Scope, receive: Receive, send: Send) -> None:
         _client(scope)
@@ -165,7 +193,12 @@ class App:
             return await JSONResponse({"status": "ok", "version": __version__})(
                 scope, receive, send
             )
-        scope["team_id"] = self._keys.team_of(headers.get(b"x-api-key"))
+        if (scope["method"], scope["path"]) == ("GET", monitor.PATH):
+            scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+            bearer = {b"x-api-key": key} if scheme.lower() == b"bearer" else {}
+            self._keys.admit(bearer | headers).require_admin("read the metrics")
+            return await self._monitor.response()(scope, receive, send)
+        scope["caller"] = self._keys.admit(headers)
         body = await read_body(receive, MAX_BODY_BYTES)
         if body is not None:
 
@@ -174,6 +207,17 @@ class App:
 
             await self._control(scope, replay, send)
         return None
+
+
+def _route(scope: Scope, address: _Address | None) -> str:
+    """One of a fixed few, whatever the request says."""
+    if address and address.port != ENVD_PORT:
+        return "interpreter" if address.port == interpreter.PORT else _PORT
+    if route := scope.get("route"):
+        return str(route.path_format)
+    if (path := scope["path"]) in _OTHER_ROUTES:
+        return str(path)
+    return "volume content" if path.startswith(volume_content.PREFIX) else "other"
 
 
 def _client(scope: Scope) -> Client:

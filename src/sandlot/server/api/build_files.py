@@ -74,7 +74,7 @@ class BuildFiles:
         await Response(status_code=204)(scope, receive, send)
 
     def _team(self, scope: Scope) -> str:
-        return self._keys.team_of(dict(scope["headers"]).get(b"x-api-key"))
+        return self._keys.admit(dict(scope["headers"])).team_id
 
     def _signature(self, team_id: str, files_hash: str, expires: str) -> str:
         return self._tokens.derive("upload", f"{files_hash} {expires!r} {team_id}")

@@ -15,6 +15,7 @@ from sandlot.server.builds.dockerfile import plan
 from sandlot.server.builds.queue import Builds
 from sandlot.server.errors import AlreadyExists, InvalidArgument, NotFound, SandlotError, WrongState
 from sandlot.server.model import BuildRecord, BuildStatus
+from sandlot.server.sandboxes.quotas import Quotas, Share
 from sandlot.server.sandboxes.work import Work
 from sandlot.server.templates import names
 from sandlot.server.templates.catalogue import Templates
@@ -40,6 +41,7 @@ def add_routes(
     snapshots: Snapshots,
     builds: Builds,
     files: BuildFiles,
+    quotas: Quotas,
     work: Work,
 ) -> None:
     def record_of(request: Request, template: str, build_id: str, own: bool = True) -> BuildRecord:
@@ -66,9 +68,10 @@ def add_routes(
         # A build can be asked for by its template's id too.
         known = templates.find(team_id, name.name)
         own = known.name if known and known.team_id == team_id else name.name
-        record = await work.see_through(
-            templates.request(team_id, own, tags or [names.DEFAULT_TAG], shape, idempotency_key)
-        )
+        with quotas.claim(team_id, Share(disk_mb=1)):  # how much it will need is not yet known
+            record = await work.see_through(
+                templates.request(team_id, own, tags or [names.DEFAULT_TAG], shape, idempotency_key)
+            )
         named = models.Named.of(templates.get(team_id, record.build.template_id))
         return models.Requested(**named.model_dump(), buildID=record.id, tags=list(record.tags))
 

@@ -9,12 +9,15 @@ from sandlot.server.api import (
     builds,
     disk,
     errors,
+    events,
+    history,
     lifecycle,
     models,
     network,
     observation,
     pausing,
     secrets,
+    teams,
     templates,
     volumes,
 )
@@ -48,10 +51,15 @@ def application(services: Services, files: BuildFiles) -> FastAPI:
     pausing.add_routes(app, fleet, controls, services.branching, opened)
     network.add_routes(app, fleet, controls)
     secrets.add_routes(app, services.secrets)
-    volumes.add_routes(app, services.volumes, services.tokens)
-    builds.add_routes(app, catalogue, snapshots, services.builds, files, fleet.work)
+    volumes.add_routes(app, services.volumes, services.tokens, services.quotas)
+    builds.add_routes(
+        app, catalogue, snapshots, services.builds, files, services.quotas, fleet.work
+    )
     templates.add_routes(app, catalogue, snapshots, housekeeping, tools.pool, fleet.work)
     disk.add_routes(app, services.folder, tools, catalogue, snapshots, fleet, housekeeping)
+    teams.add_routes(app, services.keys, services.quotas, housekeeping, fleet.work)
+    events.add_routes(app, services.feed, services.webhooks, fleet.work)
+    history.add_routes(app, services.archive, fleet.work)
     return app
 
 

@@ -4,6 +4,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
+from sandlot._gen import filesystem_pb, process_pb
 from sandlot._gen.filesystem_connect import FilesystemASGIApplication
 from sandlot._gen.process_connect import ProcessASGIApplication
 from sandlot.server.api import files, rpc
@@ -17,6 +18,12 @@ from sandlot.server.sandboxes.sandbox import Sandbox
 VERSION = "0.6.13"  # the envd release whose features the clients may use
 
 _PROCESS, _FILESYSTEM = "/process.Process/", "/filesystem.Filesystem/"
+RPC_PATHS = frozenset(
+    f"/{service.type_name}/{method.name}"
+    for file in (process_pb, filesystem_pb)
+    for service in file.desc().services
+    for method in service.methods
+)
 
 
 def is_rpc(path: str) -> bool:

@@ -36,6 +36,8 @@ _ERROR_CODES: dict[type[errors.SandlotError], str] = {
     errors.SandboxPaused: "sandbox_paused",
     errors.GuestUnresponsive: "guest_unresponsive",
     errors.RestoreFailed: "restore_failed",
+    errors.QuotaReached: "team_limit",
+    errors.RateLimited: "rate_limited",
     errors.TemplateBuilding: "template_building",
 }
 _PAGE = """<!doctype html>
@@ -77,7 +79,8 @@ def described(error: errors.SandlotError) -> dict[str, int | str]:
 
 
 def to_rest(error: errors.SandlotError, **extra: str) -> JSONResponse:
-    return JSONResponse({**described(error), **extra}, _translate(error)[0])
+    wait = {"retry-after": str(error.retry_after)} if isinstance(error, errors.RateLimited) else {}
+    return JSONResponse({**described(error), **extra}, _translate(error)[0], wait)
 
 
 def to_page(error: errors.SandlotError) -> HTMLResponse:

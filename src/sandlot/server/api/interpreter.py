@@ -168,6 +168,8 @@ class Interpreter:
                 else contexts.default(body.language)
             )
             cell = Cell(body.code, body.env_vars or {})
+            if recorder := contexts.sandbox.recorder:
+                await recorder.cell(context.language, body.code, key)
             last = await contexts.execute(
                 context, cell, key, only_replay, lines.emit, self._stopping
             )

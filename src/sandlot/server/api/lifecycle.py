@@ -17,6 +17,7 @@ from sandlot.server.proxy.site import Site
 from sandlot.server.sandboxes.controls import Controls
 from sandlot.server.sandboxes.fleet import Fleet, NewSandbox
 from sandlot.server.sandboxes.sandbox import Sandbox
+from sandlot.server.teams.keys import Caller
 from sandlot.server.teams.tokens import Tokens
 from sandlot.server.templates.snapshots import Snapshots
 
@@ -27,9 +28,13 @@ IdempotencyKey = Annotated[str | None, Header(pattern=r"^[!-~]{1,255}$")]
 Opener = Callable[[Request, Sandbox], dict[str, Any]]
 
 
+def caller_of(request: Request) -> Caller:
+    caller: Caller = request.scope["caller"]
+    return caller
+
+
 def team_of(request: Request) -> str:
-    team_id: str = request.scope["team_id"]
-    return team_id
+    return caller_of(request).team_id
 
 
 def opener(tokens: Tokens, site: Site) -> Opener:
@@ -77,6 +82,7 @@ def add_routes(
             network=body.network.wanted() if body.network else Network(),
             lifecycle=body.lifecycle(),
             mounts=body.mounts(),
+            transcript=bool(body.transcript),
         )
         seconds = 0 if request.headers.get("sandlot-wait") == "false" else FIRST_USE_SECONDS
         if not snapshots.find(team_of(request), body.templateID):
@@ -150,7 +156,7 @@ def add_routes(
     @app.get("/sandboxes", response_model=list[models.Listed])
     async def list_running(request: Request, metadata: str = "") -> list[dict[str, Any]]:
         query = SandboxQuery(
-            team_of(request), frozenset({State.RUNNING}), _metadata_filter(metadata)
+            team_of(request), frozenset({State.RUNNING}), metadata_filter(metadata)
         )
         return [models.listed(record) for record in await fleet.search(query)]
 
@@ -169,7 +175,7 @@ def add_routes(
         query = SandboxQuery(
             team_of(request),
             _state_filter(state or []),
-            _metadata_filter(metadata),
+            metadata_filter(metadata),
             template=template or None,
             started_after=None if started_after is None else models.from_datetime(started_after),
             ascending=order == "asc",
@@ -190,7 +196,7 @@ def _state_filter(values: list[str]) -> frozenset[str]:
     return states or _LISTED_STATES
 
 
-def _metadata_filter(text: str) -> dict[str, str]:
+def metadata_filter(text: str) -> dict[str, str]:
     """The SDKs escape each key and value, then build a query from them, then escape that."""
     pairs = [piece.partition("=") for piece in text.split("&") if piece]
     if not all(equals for _, equals, _ in pairs):

@@ -52,6 +52,7 @@ class NewSandbox(Request):
     autoResume: AutoResume | None = None
     pausedRetentionSeconds: Retention | None = None
     volumeMounts: list[VolumeMount] | None = None
+    transcript: bool | None = Field(None, description="Record its commands, cells and egress.")
 
     def lifecycle(self) -> model.Lifecycle:
         pausing, resuming = bool(self.autoPause), bool(self.autoResume and self.autoResume.enabled)
@@ -148,6 +149,8 @@ class Listed(_Described):
     volumeMounts: list[VolumeMount]
     pausedRetentionSeconds: int | None
     expiresAt: datetime | None
+    buildID: str
+    hasTranscript: bool
 
 
 def listed(record: SandboxRecord) -> dict[str, Any]:
@@ -163,6 +166,8 @@ def listed(record: SandboxRecord) -> dict[str, Any]:
         ],
         "pausedRetentionSeconds": record.lifecycle.retention,
         "expiresAt": record.expires_at and to_datetime(record.expires_at),
+        "buildID": record.system.build.id,
+        "hasTranscript": record.transcript,
         "pauseState": record.rest,
         "pauseMode": record.rest and ("filesystem" if record.rest is Rest.STOPPED else "full"),
     }

@@ -88,7 +88,7 @@ class VolumeContent:
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         volume_id = self._tokens.volume_of(token) if scheme.lower() == b"bearer" else None
         if volume_id is None and b"x-api-key" in headers:
-            return self._volumes.get(self._keys.team_of(headers[b"x-api-key"]), volume)
+            return self._volumes.get(self._keys.admit(headers).team_id, volume)
         if volume_id and volume in (volume_id, (record := self._volumes.by_id(volume_id)).name):
             return record
         raise Unauthenticated(

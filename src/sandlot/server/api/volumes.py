@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from sandlot.server.api import models, requests
 from sandlot.server.api.lifecycle import IdempotencyKey, team_of
 from sandlot.server.model import MIB, VolumeRecord
+from sandlot.server.sandboxes.quotas import Quotas, Share
 from sandlot.server.teams.tokens import Tokens
 from sandlot.server.volumes import Volumes
 
@@ -43,7 +44,7 @@ def _described(record: VolumeRecord) -> dict[str, Any]:
     }
 
 
-def add_routes(app: FastAPI, volumes: Volumes, tokens: Tokens) -> None:
+def add_routes(app: FastAPI, volumes: Volumes, tokens: Tokens, quotas: Quotas) -> None:
     def opened(record: VolumeRecord) -> dict[str, Any]:
         return _described(record) | {"token": tokens.derive("volume", record.id)}
 
@@ -52,7 +53,11 @@ def add_routes(app: FastAPI, volumes: Volumes, tokens: Tokens) -> None:
         request: Request, body: NewVolume, idempotency_key: IdempotencyKey = None
     ) -> dict[str, Any]:
         team_id = team_of(request)
-        return opened(await volumes.create(team_id, body.name, body.sizeMB, idempotency_key))
+        record = await volumes.create(
+            *(team_id, body.name, body.sizeMB, idempotency_key),
+            claim=lambda size_mb: quotas.claim(team_id, Share(disk_mb=size_mb)),
+        )
+        return opened(record)
 
     @app.get("/volumes", response_model=list[Volume])
     async def list_volumes(request: Request) -> list[dict[str, Any]]:

@@ -39,6 +39,16 @@ class Collector:
         builds = [*self.known(), *(each.build for each in self._fleet.systems())]
         return {layer for build in builds for layer in build.layers}
 
+    def bytes_of(self, team_id: str) -> int:
+        """What its templates add to the server's own."""
+        builds: dict[str | None, list[Build]] = {None: [], team_id: []}
+        for template in self._templates.all():
+            if template.team_id in builds:
+                builds[template.team_id] += [each.build for each in template.builds.values()]
+        common, own = ({x for build in each for x in build.layers} for each in builds.values())
+        saved = sum(each.saved.bytes for each in builds[team_id] if each.saved)
+        return saved + sum(self._cache.sizes.get(each, 0) for each in own - common)
+
     def spare(self) -> int:
         """Free bytes above the floor. Below it, negative."""
         return self._capacity.free_disk_mb() * MIB - self._floor

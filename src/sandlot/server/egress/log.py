@@ -1,6 +1,7 @@
 """What a sandbox has tried to reach, and what came of it."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -52,11 +53,14 @@ class Entry:
 
 
 class Log:
-    def __init__(self) -> None:
+    def __init__(self, on_add: Callable[[Entry], None] | None = None) -> None:
         self.entries: deque[Entry] = deque(maxlen=MAX_ENTRIES)
+        self._on_add = on_add
 
     def add(self, entry: Entry) -> Entry:
         self.entries.append(entry)
+        if self._on_add:
+            self._on_add(entry)
         return entry
 
 

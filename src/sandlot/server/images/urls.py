@@ -1,4 +1,4 @@
-"""The URLs that builds fetch."""
+"""The URLs that builds fetch, and that webhooks are posted to."""
 
 import re
 from dataclasses import dataclass, field

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from ipaddress import IPv4Address
@@ -139,6 +139,11 @@ class Web:
             if (response.url.scheme, url.scheme) == ("https", "http"):
                 raise PermissionDenied(f"{first} redirects from HTTPS to plain HTTP")
         raise InvalidArgument(f"{first} redirects more than {MAX_REDIRECTS} times")
+
+    async def check(self, url: Url) -> None:
+        """Refuses a URL that is known to be out of bounds. Each request checks again."""
+        with suppress(Failed):
+            await self._target(url, exempt=False)
 
     async def _target(self, url: Url, exempt: bool) -> Target:
         name = domains.normal(url.host)

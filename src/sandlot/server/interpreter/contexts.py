@@ -26,7 +26,7 @@ class Contexts:
     """A kernel's `turn` is taken before `_listing`, never after."""
 
     def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
+        self.sandbox = sandbox
         self._listing = asyncio.Lock()
         self._listed: dict[str, Context] = {}
         self._generation = 0  # of the sandbox, when `_listed` was read from it
@@ -36,10 +36,10 @@ class Contexts:
         self._fed = deque[tuple[int, int]](maxlen=MAX_CALLS)
 
     async def _load(self) -> dict[str, Context]:
-        if self._generation != self._sandbox.record.generation:
+        if self._generation != self.sandbox.record.generation:
             async with self._listing:
-                if self._generation != (generation := self._sandbox.record.generation):
-                    stored = await registry.load(self._sandbox.agent)
+                if self._generation != (generation := self.sandbox.record.generation):
+                    stored = await registry.load(self.sandbox.agent)
                     defaults = [await self._default(each) for each in _ALWAYS_LISTED]
                     self._listed = {each.id: each for each in defaults + stored}
                     self._kernels = {k: v for k, v in self._kernels.items() if v.callers}
@@ -53,7 +53,7 @@ class Contexts:
         self, context_id: str, language: str, cwd: str | None, user: str | None
     ) -> Context:
         """Paths mean what they do to the sandbox's commands and files, whoever runs the kernel."""
-        sandbox, accounts = self._sandbox, await self._sandbox.accounts()
+        sandbox, accounts = self.sandbox, await self.sandbox.accounts()
         if user and not accounts.has_user(user):
             raise InvalidArgument(f"the sandbox has no user named {user[:100]!r}")
         cwd = sandbox.user(accounts, None).resolve(cwd or "", sandbox.record.system.build.workdir)
@@ -63,7 +63,7 @@ class Contexts:
         async with self._listing:
             listed = {k: v for k, v in self._listed.items() if k != context_id}
             listed |= {context_id: context} if context else {}
-            await registry.save(self._sandbox.agent, listed.values())
+            await registry.save(self.sandbox.agent, listed.values())
             self._listed = listed
 
     async def all(self) -> list[Context]:
@@ -84,7 +84,7 @@ class Contexts:
             known = self._listed.keys() | self._kernels.keys()
             if context.id not in known and len(known) >= MAX_CONTEXTS:
                 raise LimitReached(f"a sandbox can have {MAX_CONTEXTS} contexts; remove one")
-            self._kernels[context.id] = Kernel(self._sandbox, context)
+            self._kernels[context.id] = Kernel(self.sandbox, context)
         return self._kernels[context.id]
 
     @asynccontextmanager
@@ -169,7 +169,7 @@ class Contexts:
         async with self._turn(context) as kernel:
             if kernel.why_killed:
                 raise WrongState(f"{kernel.why_killed} while the cell waited")
-            generation = self._sandbox.record.generation
+            generation = self.sandbox.record.generation
             only_replay |= any(each == key and when != generation for each, when in self._fed)
             execution = Execution(kernel, cell, key, only_replay, emit)
             await self._open(kernel)

@@ -5,7 +5,7 @@ import errno
 import ssl
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import cache
 
 from starlette.types import Message, Receive, Scope, Send
@@ -19,7 +19,6 @@ from sandlot.server.errors import (
     SandboxGone,
     SandboxUnreachable,
     SandlotError,
-    Unauthenticated,
     Unavailable,
 )
 from sandlot.server.proxy import admission, exchange, headers, tunnel
@@ -97,10 +96,7 @@ class Ports:
         if name == b"x-access-token":
             claimed = Tokens.claimed_sandbox(value).decode("latin-1")
             return self._tokens.grants_access(claimed, value)
-        if name == b"x-api-key":
-            with suppress(Unauthenticated):
-                return bool(self._keys.team_of(value))
-        return False
+        return name == b"x-api-key" and self._keys.is_valid(value)
 
     @asynccontextmanager
     async def _slot(self, sandbox: Sandbox, client: Client) -> AsyncIterator[None]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from sandlot.server.layers.erofs import Parts
-from sandlot.server.model import MIB, FileChange, Size
+from sandlot.server.model import MIB, FileChange, Size, Spent
 from sandlot.server.network import Screen, Uplink
 
 MAX_CHANGES = 100_000
@@ -107,6 +107,9 @@ class Machine(Protocol):
 
     def usage(self) -> Usage:
         """Blocks briefly. Raises OSError once the machine has died."""
+
+    def take_spent(self) -> Spent:
+        """What its runs that were stopped have used, since this was last asked."""
 
     async def changes(self, layers: tuple[Path, ...], path: str) -> list[FileChange]:
         """How its files at and beneath `path` differ from `layers`, from which it started.

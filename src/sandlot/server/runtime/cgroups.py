@@ -62,6 +62,10 @@ class Cgroup(ABC):
         """Bytes in use, and bytes of cache that could be dropped."""
 
     @abstractmethod
+    def peak_memory(self) -> int:
+        """The most that it has held, cache included."""
+
+    @abstractmethod
     def shared_memory(self) -> int:
         """What tmpfs files and shared mappings hold."""
 
@@ -154,6 +158,8 @@ def _kill_members(procs: Path) -> None:
 
 
 class _V1(Cgroup):
+    _earlier_peak = 0  # since the kernel's is reset to see whether the limit is reached again
+
     def _folder(self, controller: str) -> str:
         return self.folders[controller]
 
@@ -215,9 +221,14 @@ class _V1(Cgroup):
     def oom_kills(self) -> int:
         return _counters(f"{self.folders['memory']}/memory.oom_control")["oom_kill"]
 
+    def peak_memory(self) -> int:
+        file = f"{self.folders['memory']}/memory.max_usage_in_bytes"
+        return max(self._earlier_peak, int(read(file)))
+
     def reached_memory_limit(self) -> bool:
         file = f"{self.folders['memory']}/memory.max_usage_in_bytes"
         peak = int(read(file))
+        self._earlier_peak = max(self._earlier_peak, peak)
         write(file, 0)
         return peak >= self.memory_limit() - MIB
 
@@ -278,6 +289,9 @@ class _V2(Cgroup):
 
     def oom_kills(self) -> int:
         return _counters(self._file("memory.events"))["oom_kill"]
+
+    def peak_memory(self) -> int:
+        return int(read(self._file("memory.peak")))
 
     def reached_memory_limit(self) -> bool:
         before = self._times_at_limit

@@ -14,13 +14,15 @@ from sandlot.server.errors import (
     SandlotError,
     WrongState,
 )
-from sandlot.server.model import SECOND, Snapshot, State, now
+from sandlot.server.folder import bytes_in
+from sandlot.server.model import MIB, Snapshot, State, now
 from sandlot.server.sandboxes import mounts, states
 from sandlot.server.sandboxes.capacity import Capacity
 from sandlot.server.sandboxes.fleet import Fleet, NewSandbox, Origin
 from sandlot.server.sandboxes.machines import Machines, identify, machine_name, new_id
 from sandlot.server.sandboxes.networking import Networking
 from sandlot.server.sandboxes.pausing import Pausing
+from sandlot.server.sandboxes.quotas import Share
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.store import Store
 from sandlot.server.templates.snapshots import Snapshots
@@ -100,7 +102,9 @@ class Branching:
                 async with self.snapshots.draft(sandbox.record.system) as folder:
                     snapshot = await self._capture(sandbox, folder, memory, "snapshot")
                     snapshot = replace(snapshot, name=name, idempotency_key=key)
-                    snapshot = await self.snapshots.keep(snapshot, folder)
+                    size = Share(disk_mb=await asyncio.to_thread(bytes_in, folder) // MIB + 1)
+                    with self._fleet.quotas.claim(sandbox.team_id, size):
+                        snapshot = await self.snapshots.keep(snapshot, folder)
             sandbox.log("info", f"snapshot {snapshot.reference} was taken")
             return snapshot
 
@@ -112,6 +116,7 @@ class Branching:
         if not 1 <= count <= MAX_FORKS:
             raise InvalidArgument(f"count must be from 1 to {MAX_FORKS}")
         self._fleet.check_timeout(timeout, least=1)
+        self._fleet.quotas.check_timeout(sandbox.team_id, timeout)
         if key is None:
             return await self._fleet.work.see_through(
                 self._fork(sandbox, [None] * count, timeout, memory)
@@ -142,8 +147,9 @@ class Branching:
                     network=sandbox.network,
                     lifecycle=record.lifecycle,
                     mounts=record.mounts,
+                    transcript=record.transcript,
                 )
-            origin = Origin(moment, folder, record.alias, f"sandbox {sandbox.id}")
+            origin = Origin(moment, folder, record.alias, f"sandbox {sandbox.id}", sandbox.id)
 
             turns = asyncio.Semaphore(max(3, self._machines.runtime.cpus // 2))  # or resumes starve
 
@@ -183,6 +189,7 @@ class Branching:
             machine_name(record.id, generation), system, record.size, policy.screen, held
         )
         async with AsyncExitStack() as stack:
+            stack.enter_context(self._fleet.quotas.to_run(sandbox, record.size, system.disk_mb))
             stack.enter_context(self._capacity.taking_disk(snapshot.bytes))
             undo = AsyncExitStack()
             if paused:
@@ -194,9 +201,13 @@ class Branching:
                     await self._pausing.admit(record.id, record.size)
                 machine = await machines.start(spec, folder)
                 undo.push_async_callback(machines.discard, machine)
-                end_at = now() + record.timeout * SECOND if paused else record.end_at
-                run = states.Run(generation, system, record.size, end_at)
-                sandbox.record = await self._store.run_durably(states.run_again, record, run)
+                renewed = self._fleet.quotas.end_of(record.team_id, record.timeout)
+                run = states.Run(
+                    generation, system, record.size, renewed if paused else record.end_at
+                )
+                sandbox.record = await self._store.run_durably(
+                    states.run_again, record, run, snapshot.id
+                )
                 undo.pop_all()
             self._pausing.forget(sandbox)
             sandbox.disconnect()
@@ -204,3 +215,4 @@ class Branching:
             sandbox.watch()
             await self._networking.attach(sandbox, policy)
         await machines.discard(old)
+        await self._pausing.count_spent(sandbox, old)

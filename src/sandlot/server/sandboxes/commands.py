@@ -106,7 +106,7 @@ async def start(sandbox: Sandbox, command: Command, listening: Listening) -> Asy
     _check(command)
     with _explained(command.config.cmd):
         async with AsyncExitStack() as stack:
-            listener = await launch(sandbox, command, listening.resumable, listening.key, stack)
+            listener = await _launch_on_record(sandbox, command, listening, stack)
             # Arguments often hold secrets, so they stay out of the log.
             sandbox.log("info", f"process {listener.pid} started: {command.config.cmd[:200]}")
             yield Started(listener.pid, listener.offset)
@@ -192,6 +192,23 @@ def _check(command: Command) -> None:
     inputs.check_variables(config.envs)
 
 
+async def _launch_on_record(
+    sandbox: Sandbox, command: Command, listening: Listening, stack: AsyncExitStack
+) -> Listener:
+    config, key = command.config, listening.key
+    if not (recorder := sandbox.recorder):
+        return await launch(sandbox, command, listening.resumable, key, stack)
+    argv, has_terminal = (config.cmd, *config.args), command.terminal is not None
+    entry = await recorder.command(argv, config.cwd, command.user, has_terminal, key)
+    try:
+        listener = await launch(sandbox, command, listening.resumable, key, stack)
+    except (SandlotError, AgentError) as error:
+        await recorder.failed(entry, str(error))
+        raise
+    await recorder.started(entry, listener.pid)
+    return listener
+
+
 async def launch(
     sandbox: Sandbox, command: Command, resumable: bool, key: int, stack: AsyncExitStack
 ) -> Listener:
@@ -266,6 +283,8 @@ async def _conclude(sandbox: Sandbox, listener: Listener, exit_: Exit) -> Ended:
     ended = await exits.explain(exit_, sandbox.machine, *limits)
     level = "warn" if ended.reasons else "info"
     sandbox.log(level, f"process {listener.pid} ended: {ended.summary}")
+    if sandbox.recorder:
+        await sandbox.recorder.ended(listener.pid, ended)
     return ended
 
 

@@ -11,7 +11,7 @@ from sandlot.server.errors import (
     SandlotError,
     WrongState,
 )
-from sandlot.server.model import SECOND, FileChange, Rest, now
+from sandlot.server.model import FileChange, Rest, now
 from sandlot.server.network import EgressPolicy
 from sandlot.server.sandboxes import resizing, states
 from sandlot.server.sandboxes.capacity import Capacity
@@ -58,6 +58,7 @@ class Controls:
 
     async def set_timeout(self, sandbox: Sandbox, timeout: int, *, may_shorten: bool) -> None:
         self._fleet.check_timeout(timeout, least=0)
+        self._fleet.quotas.check_timeout(sandbox.team_id, timeout)
 
         async def set_timeout() -> None:
             async with sandbox.change("prolong"):
@@ -67,7 +68,8 @@ class Controls:
         await self._see_through(set_timeout())
 
     async def _set_end(self, sandbox: Sandbox, timeout: int, may_shorten: bool) -> None:
-        if (end_at := now() + timeout * SECOND) > sandbox.record.end_at or may_shorten:
+        end_at = self._fleet.quotas.end_of(sandbox.team_id, timeout, sandbox.record.running_since)
+        if end_at > sandbox.record.end_at or may_shorten:
             sandbox.record = await self._store.run(states.set_end, sandbox.record, end_at)
 
     async def resize(self, sandbox: Sandbox, cpus: int | None, memory_mb: int | None) -> None:
@@ -77,7 +79,9 @@ class Controls:
             async with sandbox.change("resize"):
                 sandbox.require_running()
                 size = sandbox.record.size.changed(cpus, memory_mb)
-                await resizing.resize(sandbox, size, self._store, self._capacity)
+                self._capacity.check_size(size, sandbox.record.system.build.shape)
+                with self._fleet.quotas.to_run(sandbox, size):
+                    await resizing.resize(sandbox, size, self._store, self._capacity)
 
         await self._see_through(resize())
 

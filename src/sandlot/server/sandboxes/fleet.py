@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -34,7 +35,7 @@ from sandlot.server.model import (
 )
 from sandlot.server.network import Network, Screen
 from sandlot.server.runtime import Machine, MountSpec
-from sandlot.server.sandboxes import inputs, mounts, resizing, services, states
+from sandlot.server.sandboxes import inputs, mounts, resizing, services, states, transcribing
 from sandlot.server.sandboxes.capacity import Capacity
 from sandlot.server.sandboxes.console import Console
 from sandlot.server.sandboxes.journal import Journal
@@ -42,7 +43,10 @@ from sandlot.server.sandboxes.machines import FIRST_GENERATION, Machines, machin
 from sandlot.server.sandboxes.networking import Networking
 from sandlot.server.sandboxes.pausing import Pausing
 from sandlot.server.sandboxes.pool import Booted, Pool
+from sandlot.server.sandboxes.quotas import Share
+from sandlot.server.sandboxes.recorder import Recorder
 from sandlot.server.sandboxes.sandbox import Sandbox, not_found
+from sandlot.server.sandboxes.states import EXPIRED, LOST, TIMED_OUT
 from sandlot.server.settings import Settings
 from sandlot.server.store import Store
 from sandlot.server.store import sandboxes as rows
@@ -51,9 +55,6 @@ from sandlot.server.templates.catalogue import Templates
 from sandlot.server.templates.snapshots import Snapshots
 
 NODE = "local"
-TIMED_OUT = "it reached its timeout"
-EXPIRED = "it was paused for longer than its retention"
-LOST = "its files were removed from the host, outside Sandlot"
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +71,14 @@ class NewSandbox:
     network: Network = field(default_factory=Network)
     lifecycle: Lifecycle = field(default_factory=Lifecycle)
     mounts: tuple[Mount, ...] = ()
+    transcript: bool = False
+
+    def text(self) -> str:
+        """Stored digests are of this, so a later field is in it only when it is set."""
+        fields = asdict(self)
+        if not self.transcript:
+            del fields["transcript"]
+        return json.dumps(fields, sort_keys=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +89,7 @@ class Origin:
     folder: Path
     alias: Alias | None
     description: str
+    parent: str | None = None  # the sandbox that is being forked
 
 
 class Fleet:
@@ -96,10 +106,11 @@ class Fleet:
         networking: Networking,
         pausing: Pausing,
     ) -> None:
-        self.sandboxes: dict[str, Sandbox] = {}  # includes those that are paused or ending
+        self.quotas = pausing.quotas
+        self.sandboxes = self.quotas.sandboxes  # includes those that are paused or ending
         self.journal = Journal(store)
         self.work = pausing.work
-        self.ended_count = 0
+        self.ends: Counter[tuple[str, str]] = Counter()  # by team and kind, since start
         self.on_end: list[Callable[[Sandbox], object]] = []
         self._settings = settings
         self._store = store
@@ -125,6 +136,9 @@ class Fleet:
             sandbox.disconnect()
         with suppress(Unavailable):
             await self.journal.flush()
+            for sandbox in self.sandboxes.values():
+                if sandbox.recorder:
+                    await sandbox.recorder.flush(last=True)
 
     def check_timeout(self, timeout: int, least: int) -> None:
         most = self._settings.max_timeout
@@ -136,6 +150,7 @@ class Fleet:
     ) -> Sandbox:
         """Repeating an idempotency `key` gives the same sandbox for as long as that exists."""
         self.check_timeout(request.timeout, least=1)
+        self.quotas.check_timeout(team_id, request.timeout)
         inputs.check_variables(request.env)
         inputs.check_metadata(request.metadata)
         mounts.check(request.mounts)
@@ -143,7 +158,7 @@ class Fleet:
             return await self.work.see_through(self._create(team_id, request, origin, None, None))
 
         # Keyed, since a plain hash would let the database's reader test guesses at variables.
-        digest = self._tokens.derive("request", json.dumps(asdict(request), sort_keys=True))
+        digest = self._tokens.derive("request", request.text())
         if (team_id, key) not in self._by_key:
             self._by_key[team_id, key] = self.work.spawn(
                 self._create_once(team_id, request, origin, key, digest)
@@ -201,17 +216,20 @@ class Fleet:
         if isinstance(source, Origin):
             saved = source.snapshot
             build, size, env = saved.system.build, saved.size, {**saved.env, **request.env}
+            disk_mb = saved.system.disk_mb
             wanted = wanted or (saved.mounts if saved.memory else ())
             inputs.check_variables(env)
             mounts.require_same(saved, wanted)
         else:
             build, size, env = source, self._pool.size_of(source.shape), dict(request.env)
+            disk_mb = self._pool.disk_of(build.shape)
         size = size.changed(request.cpus, request.memory_mb)
         self._capacity.check_size(size, build.shape)
         policy = self._networking.policy(request.network.egress, request.allow_internet)
 
         sandbox_id = new_id()
-        async with AsyncExitStack() as undo:
+        async with AsyncExitStack() as stack, AsyncExitStack() as undo:
+            stack.enter_context(self.quotas.claim(team_id, Share.running(size, disk_mb)))
             undo.callback(self._release, sandbox_id)
             held = self._machines.hold(team_id, sandbox_id, wanted)
             await self._pausing.admit(sandbox_id, size)
@@ -252,8 +270,9 @@ class Fleet:
                 lifecycle=request.lifecycle,
                 mounts=wanted,
                 alias=origin.alias if origin else None,
+                transcript=request.transcript or self.quotas.teams.get(team_id).transcripts,
             )
-            await self._store.run(states.begin, record)
+            await self._store.run(states.begin, record, origin.parent if origin else None)
             undo.pop_all()
         sandbox = self._track(record, machine)
         sandbox.network = request.network
@@ -304,6 +323,8 @@ class Fleet:
         if record.end_reason or not (machine.alive or machine.has_disk):
             self.end(sandbox, record.end_reason or LOST)
             return
+        if sandbox.recorder:
+            await sandbox.recorder.recall()
         for mount in record.mounts:
             with suppress(NotFound):  # its image was removed by hand
                 self._machines.hold(record.team_id, record.id, [mount])
@@ -325,7 +346,8 @@ class Fleet:
 
     def _track(self, record: SandboxRecord, machine: Machine) -> Sandbox:
         token = self._tokens.derive("access", record.id)
-        sandbox = Sandbox(record, machine, token, self.journal, self._on_death)
+        recorder = Recorder(self._store, record.id) if record.transcript else None
+        sandbox = Sandbox(record, machine, token, self.journal, recorder, self._on_death)
         self.sandboxes[record.id] = sandbox
         return sandbox
 
@@ -399,6 +421,8 @@ class Fleet:
         ):
             await asyncio.shield(self.end(found, found.end_reason))
         sandbox = await self.get(team_id, sandbox_id)
+        with suppress(Unavailable):
+            await transcribing.catch_up(sandbox)
         await asyncio.shield(self.end(sandbox, states.KILLED))
 
     def end(self, sandbox: Sandbox, reason: str) -> asyncio.Task[None]:
@@ -422,7 +446,11 @@ class Fleet:
                             states.decide_end, sandbox.record, reason
                         )
                 await sandbox.machine.destroy()
-                await self._store.run(states.finish, sandbox.record, reason)
+                if sandbox.recorder:
+                    with suppress(Unavailable):
+                        await sandbox.recorder.flush(last=True)
+                spent = sandbox.machine.take_spent()
+                await self._store.run(states.finish, sandbox.record, reason, spent)
         except (OSError, Unavailable) as error:
             log.error("sandbox %s is not yet removed: %r", sandbox.id, error)
             raise Unavailable(f"sandbox {sandbox.id} is ending, but is not yet removed") from error
@@ -439,7 +467,7 @@ class Fleet:
         if record.idempotency_key:
             del self._by_key[record.team_id, record.idempotency_key]
         self._release(record.id)
-        self.ended_count += 1
+        self.ends[record.team_id, states.kind_of(reason)] += 1
         if was_paused:  # for the others, which come by the thousand, the reconciler does it
             with suppress(Unavailable):
                 await asyncio.to_thread(self._store.checkpoint)

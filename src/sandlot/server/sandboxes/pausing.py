@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sandlot._local import SetupError
+from sandlot.server.egress.policy import Policy
 from sandlot.server.errors import (
     DiskFull,
     LimitReached,
@@ -18,12 +19,13 @@ from sandlot.server.errors import (
     Unavailable,
     WrongState,
 )
-from sandlot.server.model import MIB, SECOND, Rest, Size, now
-from sandlot.server.runtime import MachineSpec
+from sandlot.server.model import MIB, SECOND, Rest, Size, Spent, now
+from sandlot.server.runtime import Machine, MachineSpec
 from sandlot.server.sandboxes import resizing, states
 from sandlot.server.sandboxes.capacity import Capacity
 from sandlot.server.sandboxes.machines import Machines, greet, identify, machine_name, new_id
 from sandlot.server.sandboxes.networking import Networking
+from sandlot.server.sandboxes.quotas import Quotas
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.sandboxes.self_test import SelfTest
 from sandlot.server.sandboxes.work import Work
@@ -41,9 +43,11 @@ class Pausing:
         capacity: Capacity,
         networking: Networking,
         self_test: SelfTest,
+        quotas: Quotas,
         work: Work,
     ) -> None:
         self.self_test = self_test
+        self.quotas = quotas
         self.work = work
         self._store = store
         self._machines = machines
@@ -106,6 +110,13 @@ class Pausing:
             sandbox.record = replace(record, rest=rest)
             with suppress(Unavailable):  # the next server would find it out again
                 await self._store.run(states.set_rest, record, rest)
+        await self.count_spent(sandbox, machine)
+
+    async def count_spent(self, sandbox: Sandbox, machine: Machine) -> None:
+        """By the runs of this machine that have been stopped."""
+        if (spent := machine.take_spent()) != Spent():
+            with suppress(Unavailable):
+                sandbox.record = await self._store.run(states.add_spent, sandbox.record, spent)
 
     def forget(self, sandbox: Sandbox) -> None:
         self._frozen.pop(sandbox.id, None)
@@ -169,6 +180,18 @@ class Pausing:
     async def resume(self, sandbox: Sandbox, timeout: int, keep_memory: bool, size: Size) -> None:
         """If this fails, the sandbox is paused and has all that it was asked to keep."""
         self._capacity.check_size(size, sandbox.record.system.build.shape)
+        with self.quotas.to_run(sandbox, size):
+            policy, how = await self._run_again(sandbox, timeout, keep_memory, size)
+        self.forget(sandbox)
+        sandbox.pause_note = None
+        sandbox.setback.clear()
+        await self._networking.attach(sandbox, policy)
+        await sandbox.machine.thaw()
+        sandbox.log("info", f"resumed {how}" if how else "resumed")
+
+    async def _run_again(
+        self, sandbox: Sandbox, timeout: int, keep_memory: bool, size: Size
+    ) -> tuple[Policy, str | None]:
         machine, system = sandbox.machine, sandbox.record.system
         if not (keep_memory and (machine.alive or machine.hibernated)):
             # In the row first, so that the next server would not adopt a half-booted machine.
@@ -191,7 +214,8 @@ class Pausing:
                     await greet(machine)
             elif size != sandbox.record.size:
                 await resizing.resize(sandbox, size, self._store, self._capacity)
-            run = states.Run(identify(machine)[1], system, size, now() + timeout * SECOND)
+            end_at = self.quotas.end_of(sandbox.team_id, timeout)
+            run = states.Run(identify(machine)[1], system, size, end_at)
             sandbox.record = await self._store.run(states.run_again, sandbox.record, run)
         except Exception as error:
             await self.settle(sandbox)
@@ -203,9 +227,4 @@ class Pausing:
                 f"sandbox {sandbox.id} is still paused, and nothing is lost, but its memory could "
                 f"not be restored ({error}). {_FROM_DISK}"
             ) from error
-        self.forget(sandbox)
-        sandbox.pause_note = None
-        sandbox.setback.clear()
-        await self._networking.attach(sandbox, policy)
-        await machine.thaw()
-        sandbox.log("info", f"resumed {how}" if how else "resumed")
+        return policy, how

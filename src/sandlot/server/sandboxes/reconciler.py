@@ -6,16 +6,17 @@ from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 
-from sandlot.server.model import SECOND, now
+from sandlot.server.model import SECOND, Spent, now
 from sandlot.server.runtime import Machine, Usage
-from sandlot.server.sandboxes import metrics, states
+from sandlot.server.sandboxes import metrics, states, transcribing
 from sandlot.server.sandboxes.capacity import Capacity
 from sandlot.server.sandboxes.controls import Controls
 from sandlot.server.sandboxes.disk_guard import DiskGuard
-from sandlot.server.sandboxes.fleet import EXPIRED, LOST, NODE, TIMED_OUT, Fleet
+from sandlot.server.sandboxes.fleet import NODE, Fleet
 from sandlot.server.sandboxes.machines import Machines, identify
 from sandlot.server.sandboxes.pausing import Pausing
 from sandlot.server.sandboxes.sandbox import Sandbox
+from sandlot.server.sandboxes.states import EXPIRED, LOST, TIMED_OUT
 from sandlot.server.store import Store
 from sandlot.server.store import sandboxes as rows
 from sandlot.server.tasks import every
@@ -58,7 +59,7 @@ class Reconciler:
             if current := [each for each in found[record.id] if each >= record.generation]:
                 await self._fleet.adopt(record, found[record.id].pop(min(current)))
             else:
-                await self._store.run(states.finish, record, record.end_reason or LOST)
+                await self._store.run(states.finish, record, record.end_reason or LOST, Spent())
         self._machines.strays += [machine for each in found.values() for machine in each.values()]
         await self._expire()
         await self._remove_strays()
@@ -72,6 +73,7 @@ class Reconciler:
             every(0.25, self._hibernate),
             every(1, self._fleet.journal.flush),
             every(metrics.INTERVAL / SECOND, self._sample),
+            every(2, self._transcribe),
             every(5, self._tidy),
         )
 
@@ -108,6 +110,10 @@ class Reconciler:
         for sandbox, time, usage in await asyncio.to_thread(_measure, self._running()):
             sandbox.metrics.add(time, usage, sandbox.record.size)
 
+    async def _transcribe(self) -> None:
+        recorded = [x for x in self._fleet.sandboxes.values() if x.recorder and x.recorder.is_due]
+        await asyncio.gather(*map(transcribing.catch_up, recorded))
+
     async def _remove_strays(self) -> None:
         strays = self._machines.strays
 
@@ -126,7 +132,7 @@ class Reconciler:
                 self._fleet.end(sandbox, sandbox.end_reason)
         await self._remove_strays()
         await self._store.run(rows.delete_ended, now() - _ENDED_KEPT)
-        if (ends := self._fleet.ended_count) != self._ends_erased:
+        if (ends := self._fleet.ends.total()) != self._ends_erased:
             await asyncio.to_thread(self._store.checkpoint)  # its log still holds their variables
             self._ends_erased = ends
 

@@ -15,13 +15,12 @@ log = logging.getLogger(__name__)
 
 
 async def resize(sandbox: Sandbox, size: Size, store: Store, capacity: Capacity) -> None:
-    """The caller holds `sandbox.changing`. Must not be cancelled.
+    """The caller holds `sandbox.changing`, and has checked the size. Must not be cancelled.
 
     The machine never has more memory than the row says. After a crash between the two, the next
     server then only has to add memory, which the guest cannot prevent.
     """
     before = sandbox.record.size
-    capacity.check_size(size, sandbox.record.system.build.shape)
 
     async def set_row(to: Size) -> None:
         sandbox.record = await store.run(states.set_size, sandbox.record, to)

@@ -1,6 +1,7 @@
 """A sandbox that is on this host now."""
 
 import asyncio
+import contextvars
 import errno
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -31,6 +32,7 @@ from sandlot.server.sandboxes.console import DEFAULT_PATH
 from sandlot.server.sandboxes.journal import Journal
 from sandlot.server.sandboxes.machines import greet
 from sandlot.server.sandboxes.metrics import History
+from sandlot.server.sandboxes.recorder import Recorder
 from sandlot.server.sandboxes.setback import Setback
 from sandlot.server.templates import trust
 
@@ -48,6 +50,7 @@ class Sandbox:
         machine: Machine,
         access_token: str,
         journal: Journal,
+        recorder: Recorder | None,
         on_death: Callable[["Sandbox", str], None],
     ) -> None:
         self.record = record
@@ -56,7 +59,8 @@ class Sandbox:
         self.agent = Agent(self._dial, self._explain)
         self.network = Network(ingress=IngressPolicy(public=False))  # until its own is known
         self.gateway: Gateway | None = None
-        self.egress_log = Log()
+        self.recorder = recorder
+        self.egress_log = Log(recorder.connection if recorder else None)
         self.metrics = History(record.started_at)
         self.changing = asyncio.Lock()  # held from reading `record` to storing its successor
         self.frozen = False  # by the disk guard
@@ -101,7 +105,8 @@ class Sandbox:
             self._on_death(self, await self.machine.wait())
 
         self.unwatch()
-        self._watcher = asyncio.create_task(watch())
+        # Its death is not the doing of the request that started it.
+        self._watcher = asyncio.create_task(watch(), context=contextvars.Context())
 
     def unwatch(self) -> None:
         if self._watcher:

@@ -12,6 +12,8 @@ finished and never mistaken for a death. Each step compares and swaps state and 
 
 A pause and a resume are recorded last. Until then the machine may be frozen or running against
 what the row says, and whoever finds it so after a failure makes it match the row.
+
+Each step that a caller could care about adds its event in the same transaction.
 """
 
 from dataclasses import asdict, dataclass, replace
@@ -20,10 +22,32 @@ from typing import Any
 import sqlalchemy as sa
 
 from sandlot.server.errors import WrongState
-from sandlot.server.model import Lifecycle, Rest, SandboxRecord, Size, State, System, now
+from sandlot.server.model import (
+    SECOND,
+    Lifecycle,
+    Rest,
+    SandboxRecord,
+    Size,
+    Spent,
+    State,
+    System,
+    Tally,
+    now,
+)
+from sandlot.server.records import EndedSandbox, EndKind, EventType
+from sandlot.server.store import events, history
 from sandlot.server.store import sandboxes as rows
 
 KILLED = "it was killed on request"
+TIMED_OUT = "it reached its timeout"
+EXPIRED = "it was paused for longer than its retention"
+LOST = "its files were removed from the host, outside Sandlot"
+_KINDS = {
+    KILLED: EndKind.KILLED,
+    TIMED_OUT: EndKind.TIMEOUT,
+    EXPIRED: EndKind.EXPIRED,
+    LOST: EndKind.LOST,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,18 +63,59 @@ def _require(swapped: bool, record: SandboxRecord) -> None:
         raise WrongState(f"sandbox {record.id} is no longer {record.state}")
 
 
-def begin(connection: sa.Connection, record: SandboxRecord) -> None:
+def kind_of(reason: str) -> EndKind:
+    return _KINDS.get(reason, EndKind.DIED)
+
+
+def _note(connection: sa.Connection, kind: EventType, record: SandboxRecord, **data: Any) -> None:
+    events.add(connection, kind, record.team_id, record.id, data)
+
+
+def _described(record: SandboxRecord) -> dict[str, Any]:
+    built = {"templateID": record.template.id, "buildID": record.system.build.id}
+    return (
+        built | {"alias": record.template.name, "metadata": record.metadata} | _sized(record.size)
+    )
+
+
+def _sized(size: Size) -> dict[str, Any]:
+    return {"cpuCount": size.cpus, "memoryMB": size.memory_mb}
+
+
+def _tally_at(record: SandboxRecord, time: int) -> Tally:
+    """With its running time up to then."""
+    ran = max(0, time - record.running_since) if record.rest is None else 0
+    return replace(record.tally, run_time=record.tally.run_time + ran)
+
+
+def _with(tally: Tally, spent: Spent) -> Tally:
+    return replace(tally, **asdict(Spent(tally.cpu_ns, tally.peak_memory) + spent))
+
+
+def begin(connection: sa.Connection, record: SandboxRecord, parent: str | None = None) -> None:
+    """`parent` is the sandbox that it is a fork of."""
     assert record.state is State.RUNNING
     rows.insert(connection, record)
+    data = _described(record) | {"endAt": events.moment(record.end_at), "forkOf": parent}
+    _note(connection, EventType.SANDBOX_CREATED, record, **data)
+
+
+def add_spent(connection: sa.Connection, record: SandboxRecord, spent: Spent) -> SandboxRecord:
+    tally = _with(record.tally, spent)
+    _require(rows.swap(connection, record, tally=asdict(tally)), record)
+    return replace(record, tally=tally)
 
 
 def set_end(connection: sa.Connection, record: SandboxRecord, end_at: int) -> SandboxRecord:
     _require(rows.swap(connection, record, end_at=end_at), record)
+    _note(connection, EventType.SANDBOX_UPDATED, record, endAt=events.moment(end_at))
     return replace(record, end_at=end_at)
 
 
 def set_size(connection: sa.Connection, record: SandboxRecord, size: Size) -> SandboxRecord:
     _require(rows.swap(connection, record, cpus=size.cpus, memory_mb=size.memory_mb), record)
+    if size != record.size:
+        _note(connection, EventType.SANDBOX_UPDATED, record, **_sized(size))
     return replace(record, size=size)
 
 
@@ -58,6 +123,7 @@ def set_network(
     connection: sa.Connection, record: SandboxRecord, sealed: bytes | None, internet: bool | None
 ) -> SandboxRecord:
     _require(rows.swap(connection, record, network=sealed, allow_internet=internet), record)
+    _note(connection, EventType.SANDBOX_UPDATED, record, allowInternetAccess=internet is not False)
     return replace(record, sealed_network=sealed, allow_internet=internet)
 
 
@@ -66,15 +132,17 @@ def set_lifecycle(
 ) -> SandboxRecord:
     end_at = now() if record.state is State.PAUSED else record.end_at
     _require(rows.swap(connection, record, lifecycle=asdict(lifecycle), end_at=end_at), record)
+    _note(connection, EventType.SANDBOX_UPDATED, record, pausedRetentionSeconds=lifecycle.retention)
     return replace(record, lifecycle=lifecycle, end_at=end_at)
 
 
 def pause(connection: sa.Connection, record: SandboxRecord, rest: Rest) -> SandboxRecord:
     assert record.state is State.RUNNING
-    paused = replace(record, state=State.PAUSED, rest=rest, end_at=now())
-    swapped = rows.swap(connection, record, state=paused.state, rest=rest, end_at=paused.end_at)
-    _require(swapped, record)
-    return paused
+    plain: dict[str, Any] = {"state": State.PAUSED, "rest": rest, "end_at": now()}
+    tally = _tally_at(record, plain["end_at"])
+    _require(rows.swap(connection, record, tally=asdict(tally), **plain), record)
+    _note(connection, EventType.SANDBOX_PAUSED, record, memory=rest is not Rest.STOPPED)
+    return replace(record, tally=tally, **plain)
 
 
 def set_rest(connection: sa.Connection, record: SandboxRecord, rest: Rest) -> SandboxRecord:
@@ -83,14 +151,22 @@ def set_rest(connection: sa.Connection, record: SandboxRecord, rest: Rest) -> Sa
     return replace(record, rest=rest)
 
 
-def run_again(connection: sa.Connection, record: SandboxRecord, run: Run) -> SandboxRecord:
-    """After a resume or a rollback."""
+def run_again(
+    connection: sa.Connection, record: SandboxRecord, run: Run, snapshot_id: str | None = None
+) -> SandboxRecord:
+    """After a resume, or a rollback to that snapshot."""
     assert record.state in (State.RUNNING, State.PAUSED)
     plain: dict[str, Any] = {"state": State.RUNNING, "rest": None}
     plain |= {"generation": run.generation, "end_at": run.end_at}
     columns = plain | asdict(run.size) | rows.system_columns(run.system)
-    _require(rows.swap(connection, record, **columns), record)
-    return replace(record, system=run.system, size=run.size, **plain)
+    tally = replace(record.tally, resumed_at=now()) if record.rest else record.tally
+    _require(rows.swap(connection, record, tally=asdict(tally), **columns), record)
+    if record.rest:
+        data = _sized(run.size) | {"endAt": events.moment(run.end_at)}
+        _note(connection, EventType.SANDBOX_RESUMED, record, **data)
+    if snapshot_id:
+        _note(connection, EventType.SANDBOX_ROLLED_BACK, record, snapshotID=snapshot_id)
+    return replace(record, system=run.system, size=run.size, tally=tally, **plain)
 
 
 def decide_end(connection: sa.Connection, record: SandboxRecord, reason: str) -> SandboxRecord:
@@ -102,11 +178,34 @@ def decide_end(connection: sa.Connection, record: SandboxRecord, reason: str) ->
     return replace(record, state=State.ENDING, end_reason=reason)
 
 
-def finish(connection: sa.Connection, record: SandboxRecord, reason: str) -> None:
+def _put_on_record(
+    connection: sa.Connection, record: SandboxRecord, reason: str, spent: Spent
+) -> None:
+    time, kind = now(), kind_of(reason)
+    tally = _with(_tally_at(record, time), spent)
+    ended = EndedSandbox(
+        *(record.id, record.team_id, record.template.id, record.template.name),
+        *(record.system.build.id, record.size.cpus, record.size.memory_mb, record.started_at),
+        *(time, kind.value, reason, tally.run_time, tally.cpu_ns, tally.peak_memory),
+        *(record.transcript, record.metadata),
+    )
+    history.insert(connection, ended)
+    data = _described(record) | {
+        "endKind": kind,
+        "endReason": reason,
+        "runSeconds": round(tally.run_time / SECOND, 3),
+        "cpuSeconds": round(tally.cpu_ns / 1e9, 3),
+        "peakMemoryBytes": tally.peak_memory,
+    }
+    _note(connection, EventType.SANDBOX_ENDED, record, **data)
+
+
+def finish(connection: sa.Connection, record: SandboxRecord, reason: str, spent: Spent) -> None:
     """Follows the machine's removal. The row stays, emptied, only if it has something to explain.
 
     `record` may not be ending: a full disk can refuse `decide_end`, and must not stop a kill.
     """
+    _put_on_record(connection, record, reason, spent)
     if reason == KILLED:
         _require(rows.delete(connection, record), record)
         return

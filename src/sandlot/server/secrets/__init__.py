@@ -145,7 +145,7 @@ class Secrets:
         return await self._store.run(rows.page, team_id, after, limit)
 
     async def delete(self, team_id: str, secret: str) -> None:
-        await self._store.run(lambda each: rows.delete(each, _existing(each, team_id, secret).id))
+        await self._store.run(lambda each: rows.delete(each, _existing(each, team_id, secret)))
 
     async def reveal(self, team_id: str, placeholder: str) -> bytes | None:
         """Reads the row each time, so that an update takes effect on the next request."""

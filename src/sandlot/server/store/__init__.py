@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 
 from sandlot._local import SetupError
 from sandlot.server.errors import Unavailable
+from sandlot.server.store import events
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,6 +43,8 @@ class Store:
     """One connection on one thread: transactions run in the order in which they were asked for."""
 
     def __init__(self, path: Path) -> None:
+        # Called on the store's thread, with the team and type of each event that was committed.
+        self.on_events: Callable[[list[tuple[str | None, str]]], object] | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
         # Parameters would put sandboxes' variables into error messages, and so into logs.
         self._engine = sa.create_engine(
@@ -65,15 +69,21 @@ class Store:
     ) -> T:
         try:
             with self._connection.begin():
-                return query(self._connection, *args, **kwargs)
+                result = query(self._connection, *args, **kwargs)
         except sa.exc.OperationalError as error:
             raise Unavailable(f"the server's database failed: {error.orig}") from error
+        finally:
+            added = self._connection.info.pop(events.ADDED, None)
+        if added and (announce := self.on_events):
+            announce(added)
+        return result
 
     def run_now(
         self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """For start-up, before there is an event loop."""
-        return self._thread.submit(lambda: self._transact(query, *args, **kwargs)).result()
+        """For start-up, before there is an event loop, and for other threads."""
+        inherit = copy_context().run
+        return self._thread.submit(inherit, lambda: self._transact(query, *args, **kwargs)).result()
 
     async def run(
         self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -81,7 +91,7 @@ class Store:
         """Runs `query` in a transaction of its own."""
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(
-            self._thread, lambda: self._transact(query, *args, **kwargs)
+            self._thread, copy_context().run, lambda: self._transact(query, *args, **kwargs)
         )
 
     async def run_durably(
@@ -96,7 +106,8 @@ class Store:
             finally:
                 _raw(self._connection).execute("PRAGMA synchronous = NORMAL")
 
-        return await asyncio.get_running_loop().run_in_executor(self._thread, transact)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._thread, copy_context().run, transact)
 
     def checkpoint(self) -> None:
         """Blocks until every commit is on disk and the write-ahead log holds no deleted row."""

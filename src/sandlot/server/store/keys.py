@@ -1,20 +1,44 @@
-"""Teams and their API keys."""
+"""API keys' rows."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
 
 import sqlalchemy as sa
 
-from sandlot.server.model import now
-from sandlot.server.store.schema import api_keys, teams
+from sandlot.server.records import EventType
+from sandlot.server.store import events
+from sandlot.server.store.schema import api_keys
+from sandlot.server.tenancy import ApiKey
+
+_c = api_keys.c
 
 
-def put(connection: sa.Connection, team_id: str, key_id: str, digest: str) -> None:
-    """Gives a key this digest, making the key and its team if they are new."""
-    if not connection.scalar(sa.select(teams.c.id).where(teams.c.id == team_id)):
-        connection.execute(teams.insert().values(id=team_id, name=team_id, created_at=now()))
-    if not connection.scalar(sa.select(api_keys.c.id).where(api_keys.c.digest == digest)):
-        connection.execute(api_keys.delete().where(api_keys.c.id == key_id))
-        row = {"id": key_id, "team_id": team_id, "digest": digest, "created_at": now()}
-        connection.execute(api_keys.insert(), row)
+def load(connection: sa.Connection) -> list[ApiKey]:
+    rows = connection.execute(sa.select(api_keys).order_by(_c.created_at))
+    return [ApiKey(**row) for row in rows.mappings()]
 
 
-def teams_by_digest(connection: sa.Connection) -> dict[str, str]:
-    return {row.digest: row.team_id for row in connection.execute(sa.select(api_keys))}
+def insert(connection: sa.Connection, key: ApiKey) -> None:
+    connection.execute(api_keys.insert(), asdict(key))
+    data = {"name": key.name, "admin": key.admin}
+    events.add(connection, EventType.KEY_CREATED, key.team_id, key.id, data)
+
+
+def put(connection: sa.Connection, key: ApiKey) -> None:
+    """In place of another key with its id."""
+    described = {"name": key.name, "admin": key.admin, "ending": key.ending}
+    same = api_keys.update().where(_c.id == key.id, _c.digest == key.digest)
+    if not connection.execute(same, described).rowcount:
+        delete(connection, key)
+        connection.execute(api_keys.delete().where(_c.digest == key.digest))
+        insert(connection, key)
+
+
+def delete(connection: sa.Connection, key: ApiKey) -> None:
+    if connection.execute(api_keys.delete().where(_c.id == key.id)).rowcount:
+        events.add(connection, EventType.KEY_REVOKED, key.team_id, key.id, {"name": key.name})
+
+
+def note_use(connection: sa.Connection, times: Mapping[str, int]) -> None:
+    for key_id, time in times.items():
+        connection.execute(api_keys.update().where(_c.id == key_id), {"used_at": time})

@@ -16,6 +16,7 @@ from sandlot.server.model import (
     Size,
     State,
     System,
+    Tally,
 )
 from sandlot.server.store import builds as build_rows
 from sandlot.server.store.schema import builds, sandbox_metadata, sandboxes, templates
@@ -51,6 +52,8 @@ def insert(connection: sa.Connection, record: SandboxRecord) -> None:
         "mounts": [*map(asdict, record.mounts)],
         "alias_id": record.alias and record.alias.id,
         "alias_name": record.alias and record.alias.name,
+        "tally": asdict(record.tally),
+        "transcript": record.transcript,
     }
     connection.execute(sandboxes.insert(), row)
     if pairs := record.metadata.items():
@@ -141,6 +144,8 @@ def _load(connection: sa.Connection, select: sa.Select[*tuple[Any, ...]]) -> lis
             rest=Rest(row.rest) if row.rest else None,
             mounts=tuple(Mount(**each) for each in row.mounts or ()),
             alias=Alias(row.alias_id, row.alias_name) if row.alias_id else None,
+            tally=Tally(**row.tally or {}),
+            transcript=row.transcript,
         )
         for row in rows
     ]

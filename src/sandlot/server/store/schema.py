@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 metadata = sa.MetaData()
+_SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
 teams = sa.Table(
     "teams",
@@ -10,6 +11,8 @@ teams = sa.Table(
     sa.Column("id", sa.String, primary_key=True),
     sa.Column("name", sa.String, nullable=False, unique=True),
     sa.Column("created_at", sa.BigInteger, nullable=False),
+    sa.Column("limits", sa.JSON),
+    sa.Column("transcripts", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 api_keys = sa.Table(
@@ -19,6 +22,10 @@ api_keys = sa.Table(
     sa.Column("team_id", sa.ForeignKey("teams.id"), nullable=False),
     sa.Column("digest", sa.String, nullable=False, unique=True),
     sa.Column("created_at", sa.BigInteger, nullable=False),
+    sa.Column("name", sa.String, nullable=False, server_default=""),
+    sa.Column("admin", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("ending", sa.String, nullable=False, server_default=""),
+    sa.Column("used_at", sa.BigInteger),
 )
 
 templates = sa.Table(
@@ -115,6 +122,8 @@ sandboxes = sa.Table(
     sa.Column("mounts", sa.JSON),
     sa.Column("alias_id", sa.String),
     sa.Column("alias_name", sa.String),
+    sa.Column("tally", sa.JSON),
+    sa.Column("transcript", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index("sandboxes_by_start", "team_id", "state", "started_at", "id"),
     sa.Index("sandboxes_by_end", "state", "end_at"),
     sa.Index("sandboxes_by_idempotency_key", "team_id", "idempotency_key", unique=True),
@@ -131,7 +140,7 @@ sandbox_metadata = sa.Table(
 sandbox_logs = sa.Table(
     "sandbox_logs",
     metadata,
-    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("id", _SERIAL, primary_key=True),
     sa.Column("sandbox_id", sa.ForeignKey("sandboxes.id", ondelete="CASCADE"), nullable=False),
     sa.Column("time", sa.BigInteger, nullable=False),
     sa.Column("level", sa.String, nullable=False),
@@ -187,4 +196,75 @@ snapshots = sa.Table(
     sa.Column("created_at", sa.BigInteger, nullable=False),
     sa.Column("idempotency_key", sa.String),
     sa.Index("snapshots_by_name", "team_id", "name", unique=True),
+)
+
+events = sa.Table(
+    "events",
+    metadata,
+    sa.Column("id", _SERIAL, primary_key=True),
+    sa.Column("time", sa.BigInteger, nullable=False),
+    sa.Column("type", sa.String, nullable=False),
+    sa.Column("team_id", sa.String),
+    sa.Column("subject", sa.String, nullable=False),
+    sa.Column("key_id", sa.String),
+    sa.Column("request_id", sa.String),
+    sa.Column("data", sa.JSON, nullable=False),
+    sa.Index("events_by_team", "team_id", "id"),
+    sa.Index("events_by_subject", "subject", "id"),
+    sa.Index("events_by_time", "time"),
+    sqlite_autoincrement=True,  # cursors outlive the rows, so no id may come twice
+)
+
+webhooks = sa.Table(
+    "webhooks",
+    metadata,
+    sa.Column("id", sa.String, primary_key=True),
+    sa.Column("team_id", sa.ForeignKey("teams.id"), nullable=False),
+    sa.Column("sealed_url", sa.LargeBinary, nullable=False),
+    sa.Column("types", sa.JSON, nullable=False),
+    sa.Column("all_teams", sa.Boolean, nullable=False),
+    sa.Column("created_at", sa.BigInteger, nullable=False),
+    sa.Column("cursor", sa.BigInteger, nullable=False),
+    sa.Column("idempotency_key", sa.String),
+)
+
+history = sa.Table(
+    "history",
+    metadata,
+    sa.Column("id", sa.String, primary_key=True),
+    sa.Column("team_id", sa.String, nullable=False),
+    sa.Column("template_id", sa.String, nullable=False),
+    sa.Column("template_name", sa.String, nullable=False),
+    sa.Column("build_id", sa.String, nullable=False),
+    sa.Column("cpus", sa.Integer, nullable=False),
+    sa.Column("memory_mb", sa.Integer, nullable=False),
+    sa.Column("started_at", sa.BigInteger, nullable=False),
+    sa.Column("ended_at", sa.BigInteger, nullable=False),
+    sa.Column("kind", sa.String, nullable=False),
+    sa.Column("reason", sa.String, nullable=False),
+    sa.Column("run_time", sa.BigInteger, nullable=False),
+    sa.Column("cpu_ns", sa.BigInteger, nullable=False),
+    sa.Column("peak_memory", sa.BigInteger, nullable=False),
+    sa.Column("transcript", sa.Boolean, nullable=False),
+    sa.Index("history_by_end", "team_id", "ended_at", "id"),
+)
+
+history_metadata = sa.Table(
+    "history_metadata",
+    metadata,
+    sa.Column("sandbox_id", sa.ForeignKey("history.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("key", sa.String, primary_key=True),
+    sa.Column("value", sa.String, nullable=False),
+)
+
+transcripts = sa.Table(
+    "transcripts",
+    metadata,
+    sa.Column("id", _SERIAL, primary_key=True),
+    sa.Column("sandbox_id", sa.String, nullable=False),  # in `sandboxes`, and later in `history`
+    sa.Column("time", sa.BigInteger, nullable=False),
+    sa.Column("kind", sa.String, nullable=False),
+    sa.Column("call", sa.String),  # by which a repeated request is known
+    sa.Column("data", sa.JSON, nullable=False),
+    sa.Index("transcripts_by_sandbox", "sandbox_id", "kind", "call"),
 )

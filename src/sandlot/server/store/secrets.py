@@ -6,6 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from sandlot.server.model import SecretRecord
+from sandlot.server.records import EventType
+from sandlot.server.store import events
 from sandlot.server.store.schema import secrets
 
 _c = secrets.c
@@ -31,13 +33,21 @@ def count(connection: sa.Connection, team_id: str) -> int:
     return connection.execute(sa.select(sa.func.count()).where(_c.team_id == team_id)).scalar_one()
 
 
+def _note(connection: sa.Connection, kind: EventType, record: SecretRecord) -> None:
+    data = {"name": record.name, "version": record.version}
+    events.add(connection, kind, record.team_id, record.id, data)
+
+
 def insert(connection: sa.Connection, record: SecretRecord) -> None:
     connection.execute(secrets.insert(), asdict(record))
+    _note(connection, EventType.SECRET_CREATED, record)
 
 
 def replace(connection: sa.Connection, record: SecretRecord) -> None:
     connection.execute(secrets.update().where(_c.id == record.id), asdict(record))
+    _note(connection, EventType.SECRET_UPDATED, record)
 
 
-def delete(connection: sa.Connection, secret_id: str) -> None:
-    connection.execute(secrets.delete().where(_c.id == secret_id))
+def delete(connection: sa.Connection, record: SecretRecord) -> None:
+    connection.execute(secrets.delete().where(_c.id == record.id))
+    _note(connection, EventType.SECRET_DELETED, record)

@@ -5,7 +5,8 @@ from dataclasses import asdict
 import sqlalchemy as sa
 
 from sandlot.server.model import Mount, Size, Snapshot, System
-from sandlot.server.store import builds
+from sandlot.server.records import EventType
+from sandlot.server.store import builds, events
 from sandlot.server.store.sandboxes import system_columns
 from sandlot.server.store.schema import snapshots
 
@@ -21,10 +22,15 @@ def put(connection: sa.Connection, snapshot: Snapshot, replaced: str | None) -> 
     row = {name: getattr(snapshot, name) for name in _PLAIN} | asdict(snapshot.size)
     row |= system_columns(snapshot.system) | {"mounts": [*map(asdict, snapshot.mounts)]}
     connection.execute(snapshots.insert(), row)
+    data = {"name": snapshot.name, "sandboxID": snapshot.sandbox_id, "memory": snapshot.memory}
+    events.add(connection, EventType.SNAPSHOT_CREATED, snapshot.team_id, snapshot.id, data)
 
 
 def delete(connection: sa.Connection, snapshot_id: str) -> None:
-    connection.execute(snapshots.delete().where(snapshots.c.id == snapshot_id))
+    c = snapshots.c
+    gone = snapshots.delete().where(c.id == snapshot_id).returning(c.team_id, c.name)
+    for team_id, name in connection.execute(gone).all():
+        events.add(connection, EventType.SNAPSHOT_DELETED, team_id, snapshot_id, {"name": name})
 
 
 def load(connection: sa.Connection) -> list[Snapshot]:

@@ -5,10 +5,17 @@ from collections.abc import Collection, Mapping
 import sqlalchemy as sa
 
 from sandlot.server.model import BuildRecord, BuildStatus, Tag, Template
+from sandlot.server.records import EventType
 from sandlot.server.store import builds as build_rows
+from sandlot.server.store import events
 from sandlot.server.store.schema import build_logs, builds, sandboxes, snapshots, tags, templates
 
 _PLAIN = "id", "team_id", "name", "created_at", "public", "spawn_count", "last_spawned_at"
+_BUILD_EVENTS = {
+    BuildStatus.BUILDING: EventType.BUILD_STARTED,
+    BuildStatus.READY: EventType.BUILD_SUCCEEDED,
+    BuildStatus.ERROR: EventType.BUILD_FAILED,
+}
 
 
 def load(connection: sa.Connection) -> list[Template]:
@@ -39,10 +46,28 @@ def put_build(
 ) -> None:
     put(connection, [template])
     build_rows.put(connection, record)
-    set_tags(connection, template.id, taken)
+    _set_tags(connection, template.id, taken)
+    if kind := _BUILD_EVENTS.get(record.status):
+        data = {"templateID": template.id, "name": template.name, "tags": record.tags}
+        events.add(connection, kind, template.team_id, record.id, data)
 
 
-def set_tags(connection: sa.Connection, template_id: str, new: Mapping[str, Tag | None]) -> None:
+def _note(connection: sa.Connection, kind: EventType, template: Template, **data: object) -> None:
+    events.add(connection, kind, template.team_id, template.id, {"name": template.name, **data})
+
+
+def publish(connection: sa.Connection, template: Template) -> None:
+    put(connection, [template])
+    _note(connection, EventType.TEMPLATE_UPDATED, template, public=template.public)
+
+
+def retag(connection: sa.Connection, template: Template, new: Mapping[str, Tag | None]) -> None:
+    _set_tags(connection, template.id, new)
+    moved = {name: tag and tag.build_id for name, tag in new.items()}
+    _note(connection, EventType.TEMPLATE_UPDATED, template, tags=moved)
+
+
+def _set_tags(connection: sa.Connection, template_id: str, new: Mapping[str, Tag | None]) -> None:
     connection.execute(tags.delete().where(tags.c.template_id == template_id, tags.c.name.in_(new)))
     for name, tag in new.items():
         if tag:
@@ -61,6 +86,7 @@ def delete(connection: sa.Connection, template: Template) -> None:
     connection.execute(tags.delete().where(tags.c.template_id == template.id))
     retire(connection, list(template.builds))
     connection.execute(templates.update().where(templates.c.id == template.id), {"live_name": None})
+    _note(connection, EventType.TEMPLATE_DELETED, template)
 
 
 def purge(connection: sa.Connection, in_use: Collection[str]) -> None:

@@ -1,1 +1,1 @@
-"""Who may call: API keys, and the tokens that open one sandbox."""
+"""Who may call: teams, their API keys, and the tokens that open one sandbox."""

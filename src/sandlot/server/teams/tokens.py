@@ -25,7 +25,7 @@ class Tokens:
 
     def derive(
         self,
-        purpose: Literal["access", "traffic", "request", "mark", "volume", "upload"],
+        purpose: Literal["access", "traffic", "request", "mark", "volume", "upload", "webhook"],
         subject: str,
     ) -> str:
         digest = hmac.digest(self._key, f"{purpose}:{subject}".encode(), "sha256").hex()

@@ -192,7 +192,7 @@ class Templates:
             template, build = self.own(team_id, target), self.resolve(team_id, target)
             _check_tag_count(template, tags)
             taken = dict.fromkeys(tags, Tag(build.id, now()))
-            await self._store.run_durably(rows.set_tags, template.id, taken)
+            await self._store.run_durably(rows.retag, template, taken)
             template.tags |= taken
             return build
 
@@ -201,14 +201,14 @@ class Templates:
             raise InvalidArgument(f"the tag {DEFAULT_TAG} cannot be removed, only moved")
         async with self._changing:
             template = self.own(team_id, reference)
-            await self._store.run_durably(rows.set_tags, template.id, dict.fromkeys(tags))
+            await self._store.run_durably(rows.retag, template, dict.fromkeys(tags))
             for tag in tags:
                 template.tags.pop(tag, None)
 
     async def publish(self, team_id: str, reference: str, public: bool) -> Template:
         async with self._changing:
             template = self.own(team_id, reference)
-            await self._store.run_durably(rows.put, [replace(template, public=public)])
+            await self._store.run_durably(rows.publish, replace(template, public=public))
             template.public = public
             return template
 

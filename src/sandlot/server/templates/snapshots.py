@@ -58,6 +58,9 @@ class Snapshots:
         """Those of drafts too, and of deleted snapshots that are still being read."""
         return [*self._in_use, *(each.system for each in self._all.values())]
 
+    def bytes_of(self, team_id: str) -> int:
+        return sum(each.bytes for each in self._all.values() if each.team_id == team_id)
+
     def find(self, team_id: str, reference: str) -> Snapshot | None:
         return self._named.get((team_id, _full_name(team_id, reference) or ""))
 

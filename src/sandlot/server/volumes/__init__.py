@@ -4,8 +4,8 @@ import asyncio
 import logging
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from sandlot._local import SetupError
@@ -17,7 +17,7 @@ from sandlot.server.errors import (
     WrongState,
 )
 from sandlot.server.folder import DataFolder
-from sandlot.server.model import VolumeRecord, now
+from sandlot.server.model import MIB, VolumeRecord, now
 from sandlot.server.settings import MAX_VOLUME_MB, MIN_VOLUME_MB, Settings
 from sandlot.server.store import Store
 from sandlot.server.volumes.content import Content
@@ -29,6 +29,8 @@ _MAX_NAME = 128
 _NAME = re.compile(rf"[a-zA-Z0-9_-]{{1,{_MAX_NAME}}}")
 _ID = re.compile(r"vol_[0-9a-f]{20}")
 _HOLDERS_NAMED = 3
+
+Claim = Callable[[int], AbstractContextManager[None]]  # of so many MiB of a team's disk
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +83,10 @@ class Volumes:
         records = (each for each in self._by_id.values() if each.team_id == team_id)
         return sorted(records, key=lambda each: each.name)
 
+    def bytes_of(self, team_id: str) -> int:
+        """That its volumes can come to."""
+        return sum(each.size_mb for each in self._by_id.values() if each.team_id == team_id) * MIB
+
     def hold(self, team_id: str, name: str, holder: str) -> VolumeRecord:
         """Keeps the volume from being deleted until `holder`, a sandbox's id, is released."""
         record = self.get(team_id, name)
@@ -104,7 +110,7 @@ class Volumes:
         return Content(lambda: self.by_id(record.id), self._images, self._mounts)
 
     async def create(
-        self, team_id: str, name: str, size_mb: int | None, key: str | None
+        self, team_id: str, name: str, size_mb: int | None, key: str | None, claim: Claim
     ) -> VolumeRecord:
         """Repeating an idempotency `key` gives the same volume for as long as that exists."""
         if not _NAME.fullmatch(name) or _ID.fullmatch(name):
@@ -116,9 +122,9 @@ class Volumes:
         if not MIN_VOLUME_MB <= size_mb <= MAX_VOLUME_MB:
             raise InvalidArgument(f"sizeMB must be from {MIN_VOLUME_MB} to {MAX_VOLUME_MB}")
         record = VolumeRecord(f"vol_{os.urandom(10).hex()}", team_id, name, size_mb, now(), key)
-        return await asyncio.shield(self._create(record))
+        return await asyncio.shield(self._create(record, claim))
 
-    async def _create(self, record: VolumeRecord) -> VolumeRecord:
+    async def _create(self, record: VolumeRecord, claim: Claim) -> VolumeRecord:
         async with self._changing:
             others, key = self.of_team(record.team_id), record.idempotency_key
             for other in others:
@@ -132,7 +138,7 @@ class Volumes:
                 raise InvalidArgument(f"a volume named {record.name} already exists")
             if len(others) >= MAX_VOLUMES:
                 raise InvalidArgument(f"a team can have at most {MAX_VOLUMES} volumes")
-            with _on_the_host("create"):
+            with claim(record.size_mb), _on_the_host("create"):
                 await asyncio.to_thread(self._images.create, record)
             self._remember(record)
         return record

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sandlot.server import netlink
 from sandlot.server.errors import WrongState
-from sandlot.server.model import MIB, FileChange, Size
+from sandlot.server.model import MIB, FileChange, Size, Spent
 from sandlot.server.network import GUEST_ADDRESS, Screen, Uplink
 from sandlot.server.runtime import Usage, disks, linux, nftables
 from sandlot.server.runtime.cgroups import Cgroup, cgroup_at, remove_if_empty
@@ -54,6 +54,7 @@ class Container:
         self._cpus: list[int] = []
         self._size: Size | None = None  # known only when every limit agrees with it
         self._usage: Usage | None = None
+        self._spent = Spent()
         self._showing = threading.Lock()  # held from reading the size to showing it to the guest
         self._steady = False  # while set, what the guest is shown must not change
         self._surveying = asyncio.Lock()  # so that one guest takes only one of the threads
@@ -314,6 +315,10 @@ class Container:
             self._usage = Usage(cpu_ns, used, cache, disk_used, disk.f_blocks * disk.f_frsize)
         return self._usage
 
+    def take_spent(self) -> Spent:
+        spent, self._spent = self._spent, Spent()
+        return spent
+
     async def changes(self, layers: tuple[Path, ...], path: str) -> list[FileChange]:
         surveyor = self._host.surveyor
 
@@ -374,7 +379,11 @@ class Container:
 
     def _remove_cgroup(self, cgroup: Cgroup) -> None:
         """What `runc delete` does, in a tenth of the time, and for half-made containers too."""
+        spent = Spent()
+        with suppress(OSError):
+            spent = Spent(cgroup.cpu_ns(), cgroup.peak_memory())
         cgroup.remove()
+        self._spent += spent
         parents = {str(Path(folder).parent) for folder in cgroup.folders.values()}
         remove_if_empty(parents - self._host.cgroup_parents)  # an earlier server's
 

@@ -1,0 +1,34 @@
+"""Webhooks' rows. Their URLs come and go sealed."""
+
+from dataclasses import asdict, replace
+
+import sqlalchemy as sa
+
+from sandlot.server.records import EventType, Webhook
+from sandlot.server.store import events
+from sandlot.server.store.schema import webhooks
+
+_c = webhooks.c
+
+
+def load(connection: sa.Connection) -> list[Webhook]:
+    rows = connection.execute(sa.select(webhooks).order_by(_c.created_at)).mappings()
+    return [Webhook(**{**row, "types": tuple(row["types"])}) for row in rows]
+
+
+def insert(connection: sa.Connection, webhook: Webhook, origin: str) -> Webhook:
+    """It begins with the next event."""
+    data = {"origin": origin, "types": webhook.types, "allTeams": webhook.all_teams}
+    events.add(connection, EventType.WEBHOOK_CREATED, webhook.team_id, webhook.id, data)
+    webhook = replace(webhook, cursor=events.newest(connection))
+    connection.execute(webhooks.insert(), asdict(webhook))
+    return webhook
+
+
+def advance(connection: sa.Connection, webhook_id: str, cursor: int) -> None:
+    connection.execute(webhooks.update().where(_c.id == webhook_id), {"cursor": cursor})
+
+
+def delete(connection: sa.Connection, webhook: Webhook) -> None:
+    if connection.execute(webhooks.delete().where(_c.id == webhook.id)).rowcount:
+        events.add(connection, EventType.WEBHOOK_DELETED, webhook.team_id, webhook.id, {})
