@@ -1,6 +1,7 @@
 """What the SDKs hide or cannot ask for: events, tags, signals, keepalives and slow listeners."""
 
 import base64
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -152,11 +153,19 @@ def test_blocked_input_holds_up_nothing_else(sandbox, envd):
 
 
 def test_a_stalled_listener_holds_up_no_other_and_is_told_that_it_fell_behind(envd, counted):
-    with envd.stream("Start", shell(f"{AWAIT_GO}; seq {COUNT}")) as stalled:
-        with envd.stream("Connect", {"process": {"pid": pid_of(stalled)}}) as reading:
-            next(reading)
-            envd.put("go", b"")
-            assert output(reading) == counted
+    with envd.stream("Start", shell(f"exec seq {COUNT}")) as stalled:
+        pid = pid_of(stalled)
+
+        def is_held_up():  # until its buffers are full, the stalled listener is the faster one
+            before = envd.get(f"/proc/{pid}/status").text  # which counts its context switches
+            time.sleep(0.5)
+            return "sleeping" in before and envd.get(f"/proc/{pid}/status").text == before
+
+        eventually(is_held_up, 60)
+        with envd.stream("Connect", {"process": {"pid": pid}}) as reading:
+            rest = output(reading)
+        assert counted.endswith(rest)
+        assert len(rest) > len(counted) // 2
         late = list(stalled)
     assert late[-1]["error"]["code"] == "out_of_range"
     assert counted.startswith(output(late))

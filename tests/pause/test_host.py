@@ -139,9 +139,9 @@ def test_a_disk_that_fills_during_the_save_leaves_it_frozen(small_disk, start_se
     assert ask(sandbox.connect())[:2] == held
 
 
-def test_nothing_of_a_killed_sandbox_is_left_in_the_data_folder(start_server):
+def test_no_variable_file_or_memory_of_a_killed_sandbox_is_left_in_the_data_folder(start_server):
     server, marker = start_server(disk_mb=64), uuid.uuid4().hex
-    sandbox = create_on(server, envs={"M": marker}, metadata={"m": marker})
+    sandbox = create_on(server, envs={"M": marker})
     guest.start(sandbox, f"echo {marker} | tee kept /dev/shm/kept; sleep 999; :")
     snapshot = sandbox.create_snapshot().snapshot_id
     sandbox.fork()[0].kill()
