@@ -1,8 +1,11 @@
 """A team's view of a server."""
 
+import copy
 from contextlib import contextmanager
 
 import e2b
+
+from tests.integration import raw
 
 V1 = "/sandlot/v1"
 
@@ -32,6 +35,11 @@ class Team:
         """Returns the official SDK's handle."""
         created = ok(self.try_create(**body))
         return e2b.Sandbox.connect(created["sandboxID"], timeout=1, **self.options)
+
+    def envd(self, sandbox_id):
+        server = copy.copy(self.server)
+        server.api = self.api
+        return raw.Envd(server, sandbox_id)
 
     def limit(self, **limits):
         return ok(self.server.api.patch(f"{V1}/teams/{self.name}", json={"limits": limits}))

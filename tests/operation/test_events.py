@@ -12,7 +12,9 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from tests.harness import eventually
-from tests.operation.support import V1, local, ok, refused, team_on
+from tests.operation.support import V1, Team, local, ok, refused, team_on
+
+FOR_DEFAULT = {"Sandlot-Team": "default"}
 
 
 def types(events):
@@ -194,3 +196,55 @@ def test_a_webhook_cannot_lead_to_the_host(team, receiver):
     ):
         refused(team.api.post(f"{V1}/webhooks", json={"url": url}), status, words)
     assert ok(team.api.get(f"{V1}/webhooks")) == []
+
+
+def administrator(team):
+    made = ok(team.server.api.post(f"{V1}/keys", json={"team": team.name, "admin": True}))
+    return Team(team.server, team.name, made["key"], made["keyID"])
+
+
+def test_a_webhook_for_all_teams_ends_with_the_key_that_made_it(start_server, receiver):
+    server = start_server(caller_allow=receiver.address)
+
+    def hook(api, path, everything=True):
+        body = {"url": f"http://{receiver.address}{path}", "types": ["secret"]}
+        return ok(api.post(f"{V1}/webhooks", json=body | {"allTeams": everything}))["webhookID"]
+
+    def listed():
+        return [each["webhookID"] for each in ok(server.api.get(f"{V1}/webhooks"))]
+
+    revoked = administrator(local(server))
+    hook(revoked.api, "/revoked")
+    kept = [hook(revoked.api, "/own", everything=False), hook(server.api, "/local")]
+    with team_on(server, "leaving") as leaving:
+        hook(server.client({"X-API-Key": administrator(leaving).key} | FOR_DEFAULT), "/left")
+    ok(server.api.delete(f"{V1}/keys/{revoked.key_id}"))
+    assert listed() == kept
+    for name in "ab":
+        ok(server.api.post("/secrets", json={"name": name, "value": "v"}))
+        assert {receiver.posts.get(timeout=15)[1] for _ in kept} == {"/own", "/local"}
+
+    server.stop()
+    (server.data_dir / "api-key").unlink()
+    server.start()
+    assert listed() == kept[:1]
+    assert len(local(server).events(type="webhook.deleted")) == 3
+
+
+@pytest.mark.parametrize("route", ["keys", "webhooks"])
+def test_a_request_held_open_past_its_keys_revocation_leaves_no_way_in(
+    start_server, receiver, route
+):
+    server = start_server(caller_allow=receiver.address)
+    admin = administrator(local(server))
+    hook = {"url": f"http://{receiver.address}/", "allTeams": True}
+
+    def slow_body():
+        yield b" "
+        eventually(lambda: ok(server.api.get(f"{V1}/keys"))[-1]["lastUsedAt"])
+        ok(server.api.delete(f"{V1}/keys/{admin.key_id}"))
+        yield json.dumps({"admin": True} if route == "keys" else hook).encode()
+
+    headers = {"Content-Type": "application/json"}
+    assert admin.api.post(f"{V1}/{route}", content=slow_body(), headers=headers).status_code == 401
+    assert len(ok(server.api.get(f"{V1}/keys")) + ok(server.api.get(f"{V1}/webhooks"))) == 1

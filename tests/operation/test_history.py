@@ -1,6 +1,7 @@
 """What is on record about a sandbox that has ended, and transcripts."""
 
 import asyncio
+import threading
 from contextlib import closing
 from datetime import datetime
 
@@ -8,13 +9,15 @@ import e2b
 import pytest
 
 import sandlot
+from sandlot.server.egress.log import Entry
 from sandlot.server.events import archive
 from sandlot.server.records import EventFilter, EventType
-from sandlot.server.sandboxes.recorder import MAX_TEXT
+from sandlot.server.sandboxes.recorder import MAX_TEXT, Recorder
 from sandlot.server.settings import Settings
 from sandlot.server.store import Store, events, transcripts
 from sandlot.server.teams.directory import Teams
 from tests.harness import eventually
+from tests.integration import raw
 from tests.operation.support import V1, local, ok, refused
 
 MIB = 1 << 20
@@ -196,3 +199,45 @@ def test_a_transcript_has_cells_and_not_the_kernels_own_commands(team):
     assert [(x["kind"], x["language"], x["code"]) for x in transcript(team, sandbox)] == [
         ("cell", "python", "6 * 7")
     ]
+
+
+def test_a_command_cannot_hide_behind_the_idempotency_key_of_another(new_team):
+    sandbox = (team := new_team(transcripts=True)).create()
+    envd, once = team.envd(sandbox.sandbox_id), {"Idempotency-Key": "k"}
+    envd.collect("Start", {"process": {"cmd": "/harmless"}}, once)
+    for _ in range(2):
+        assert raw.output(envd.collect("Start", raw.shell("echo ran"), once)) == b"ran\n"
+    assert [x["argv"][-1] for x in transcript(team, sandbox)] == ["/harmless", "echo ran"]
+
+
+async def test_a_flood_of_connections_is_entered_between_other_transactions(tmp_path):
+    with closing(Store(tmp_path / "db")) as store:
+        recorder = Recorder(store, "s")
+        for _ in range(300):
+            recorder.connection(Entry("tcp", None, "192.0.2.1", 80, "denied"))
+        flushing = asyncio.create_task(recorder.flush())
+        await asyncio.sleep(0)
+        assert 0 < len(await store.run(transcripts.page, "s", None, 999)) < 300
+        await flushing
+        assert len(await store.run(transcripts.page, "s", None, 999)) == 300
+
+
+async def test_a_long_search_holds_up_no_change_and_spoils_no_checkpoint(tmp_path):
+    began, may_end = threading.Event(), threading.Event()
+
+    def search(connection):
+        before = events.newest(connection)
+        began.set()
+        assert may_end.wait(30)
+        return before, events.newest(connection)
+
+    with closing(Store(tmp_path / "db")) as store:
+        searching = asyncio.create_task(store.read(search))
+        await asyncio.to_thread(began.wait, 30)
+        checkpoint = asyncio.create_task(asyncio.to_thread(store.checkpoint))
+        await store.run(events.add, EventType.SANDBOX_CREATED, "default", "a", {})
+        may_end.set()
+        assert await searching == (0, 0)
+        await checkpoint
+        assert (tmp_path / "db-wal").stat().st_size == 0
+        assert await store.read(events.newest) == 1

@@ -115,3 +115,16 @@ def test_no_timeout_takes_a_run_past_the_lifetime(new_team):
     sandbox.pause()
     ok(team.api.post(f"/v2{path}/connect", json={"timeout": 3600}))
     assert 600 < seconds() < 700
+
+
+def test_a_build_that_was_asked_for_under_the_limit_does_not_start_above_it(team):
+    build = ok(team.api.post("/v3/templates", json={"name": "later"}))
+    path = f"/v2/templates/later/builds/{build['buildID']}"
+    ok(team.api.post("/volumes", json={"name": "v", "sizeMB": 16}))
+    team.limit(diskMB=16)
+    refused(team.api.post(path, json={"fromTemplate": "base"}), 429, "limit of disk")
+    team.limit(diskMB=17)
+    ok(team.api.post(path, json={"fromTemplate": "base"}))
+    team.limit(diskMB=16)
+    ok(team.api.post(path, json={"fromTemplate": "base"}))  # a retry
+    eventually(lambda: team.events(type="build.succeeded"), 60)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class EventType(StrEnum):
@@ -47,6 +47,14 @@ class Event:
     data: Mapping[str, Any]
 
 
+class Notice(NamedTuple):
+    """That an event has been added."""
+
+    team_id: str | None
+    type: str
+    subject: str
+
+
 @dataclass(frozen=True, slots=True)
 class EventFilter:
     team_id: str | None  # None for all
@@ -64,6 +72,7 @@ class Webhook:
     created_at: int
     cursor: int  # the last event that it is done with
     idempotency_key: str | None
+    key_id: str | None = None  # of the API key that made it
 
 
 class EndKind(StrEnum):

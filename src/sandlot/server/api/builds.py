@@ -103,7 +103,11 @@ def add_routes(
                     record_of(request, template, build_id), errors.printable(str(error))
                 )
             raise
-        builds.start(team_of(request), record_of(request, template, build_id), recipe, digest)
+        record = record_of(request, template, build_id)
+        # Again, or builds that were asked for under the limit could be started ever after.
+        is_new = record.status is BuildStatus.WAITING and build_id not in builds.running()
+        with quotas.claim(team_of(request), Share(disk_mb=int(is_new))):
+            builds.start(team_of(request), record, recipe, digest)
 
     @app.get("/templates/{template:path}/builds/{build_id}/status")
     async def follow_build(

@@ -39,11 +39,11 @@ class Archive:
         self, wanted: HistoryFilter, after: tuple[int, str] | None, limit: int
     ) -> list[EndedSandbox]:
         inputs.check_metadata(wanted.metadata)
-        return await self._store.run(history.search, wanted, after, limit)
+        return await self._store.read(history.search, wanted, after, limit)
 
     async def totals(self, wanted: HistoryFilter, key: str | None, limit: int) -> list[Total]:
         inputs.check_metadata(wanted.metadata)
-        return await self._store.run(history.totals, wanted, key, limit)
+        return await self._store.read(history.totals, wanted, key, limit)
 
     async def transcript(
         self, team_id: str, sandbox_id: str, after: tuple[int, int] | None, limit: int
@@ -60,7 +60,7 @@ class Archive:
             raise WrongState(
                 f"sandbox {sandbox_id} has no transcript; ask for one when you create a sandbox"
             )
-        return await self._store.run(transcripts.page, sandbox_id, after, limit)
+        return await self._store.read(transcripts.page, sandbox_id, after, limit)
 
     async def _erase_history(self, before: int) -> int:
         count = 0

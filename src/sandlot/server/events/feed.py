@@ -2,12 +2,12 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from sandlot.server.errors import InvalidArgument
-from sandlot.server.records import Event, EventFilter, EventType
+from sandlot.server.records import Event, EventFilter, EventType, Notice
 from sandlot.server.store import Store
 from sandlot.server.store import events as rows
 
@@ -44,6 +44,7 @@ def described(event: Event) -> dict[str, Any]:
 class Feed:
     def __init__(self, store: Store) -> None:
         self.counts: Counter[tuple[str | None, str]] = Counter()  # by team and type, since start
+        self.on_event: list[Callable[[Notice], object]] = []
         self._store = store
         self._bells: defaultdict[str | None, asyncio.Event] = defaultdict(asyncio.Event)
         self._stopped = False
@@ -57,9 +58,12 @@ class Feed:
         finally:
             self._store.on_events = None
 
-    def _ring(self, added: list[tuple[str | None, str]]) -> None:
-        self.counts.update(added)
-        for team_id in {None, *(team_id for team_id, _ in added)}:
+    def _ring(self, added: list[Notice]) -> None:
+        for notice in added:
+            self.counts[notice.team_id, notice.type] += 1
+            for tell in self.on_event:
+                tell(notice)
+        for team_id in {None, *(each.team_id for each in added)}:
             if bell := self._bells.pop(team_id, None):
                 bell.set()
 
@@ -73,7 +77,7 @@ class Feed:
         return await self._store.run(rows.newest)
 
     async def before(self, wanted: EventFilter, cursor: int | None, limit: int) -> list[Event]:
-        return await self._store.run(rows.before, wanted, cursor, limit)
+        return await self._store.read(rows.before, wanted, cursor, limit)
 
     async def after(
         self, wanted: EventFilter, cursor: int, limit: int, seconds: float
@@ -82,7 +86,7 @@ class Feed:
         deadline = asyncio.get_running_loop().time() + seconds
         while True:
             bell = self._bells[wanted.team_id]
-            found, cursor = await self._store.run(rows.after, wanted, cursor, limit)
+            found, cursor = await self._store.read(rows.after, wanted, cursor, limit)
             if found or self._stopped or not seconds:
                 return found, cursor
             with suppress(TimeoutError):

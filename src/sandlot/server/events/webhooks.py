@@ -16,7 +16,7 @@ from sandlot.server.events.feed import Feed, described, expand
 from sandlot.server.images.urls import Url
 from sandlot.server.images.web import Web
 from sandlot.server.model import SECOND, now
-from sandlot.server.records import Event, EventFilter, Webhook
+from sandlot.server.records import Event, EventFilter, EventType, Notice, Webhook
 from sandlot.server.sealing import Sealer
 from sandlot.server.store import Store
 from sandlot.server.store import webhooks as rows
@@ -51,6 +51,14 @@ class Webhooks:
         self._tokens = tokens
         self._changing = asyncio.Lock()
         self._all = {each.id: self._opened(each) for each in store.run_now(rows.load)}
+        feed.on_event.append(self._notice)
+
+    def _notice(self, event: Notice) -> None:
+        """Revoking a key deletes rows too. This comes before the transaction's caller goes on."""
+        if event.type == EventType.WEBHOOK_DELETED:
+            gone = self._all.pop(event.subject, None)
+            if gone and gone.task:
+                gone.task.cancel()
 
     def _opened(self, webhook: Webhook) -> Subscription:
         try:
@@ -101,9 +109,12 @@ class Webhooks:
             sealed = self._sealer.seal(address.encode(errors="replace"), f"webhook {webhook_id}")
             webhook = Webhook(webhook_id, team_id, sealed, patterns, all_teams, now(), 0, key)
             webhook = await self._store.run_durably(rows.insert, webhook, url.origin)
-            self._all[webhook_id] = Subscription(webhook, url)
+            self._all[webhook_id] = subscription = Subscription(webhook, url)
+            # Its key's revocation may have been noticed while this was waiting for its turn.
+            if not await self._store.run(rows.exists, webhook_id):
+                self._all.pop(webhook_id, None)
             self.start()
-            return self._all[webhook_id]
+            return subscription
 
     def get(self, team_id: str, webhook_id: str) -> Subscription:
         if (found := self._all.get(webhook_id)) and found.webhook.team_id == team_id:
@@ -112,11 +123,7 @@ class Webhooks:
 
     async def delete(self, team_id: str, webhook_id: str) -> None:
         async with self._changing:
-            found = self.get(team_id, webhook_id)
-            await self._store.run_durably(rows.delete, found.webhook)
-            del self._all[webhook_id]
-            if found.task:
-                found.task.cancel()
+            await self._store.run_durably(rows.delete, self.get(team_id, webhook_id).webhook)
 
     async def _follow(self, subscription: Subscription, url: Url) -> None:
         webhook, cursor = subscription.webhook, subscription.webhook.cursor

@@ -4,6 +4,8 @@ A command or cell is entered before it is started, so nothing runs that the tran
 Connections are entered in batches, since the guest does not wait for them.
 """
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +23,7 @@ from sandlot.server.store.events import moment
 
 MAX_TEXT = 16 << 10  # characters of a cell, or of a command with its arguments
 _MAX_ARGUMENTS = 1024
+_BATCH = 50  # connections in a transaction, for which every create waits
 
 
 @dataclass(slots=True)
@@ -62,7 +65,9 @@ class Recorder:
         self.unended = await self._store.run(rows.unended_commands, self._sandbox_id)
 
     async def _add(self, kind: str, data: Mapping[str, Any], key: int) -> int | None:
-        call = f"{key:x}" if key else None
+        # The caller chooses the key, and could otherwise hide a command behind one that failed.
+        said = json.dumps([key, data]).encode()
+        call = hashlib.blake2b(said, digest_size=16).hexdigest() if key else None
         return await self._store.run(rows.add, self._sandbox_id, kind, now(), data, call)
 
     async def _amend(self, row: int | None, more: Mapping[str, Any]) -> None:
@@ -101,8 +106,10 @@ class Recorder:
     async def flush(self, last: bool = False) -> None:
         """An open connection is entered as it is, and again once it has closed."""
         due = [x for x in self._connections if last or x.row is None or not x.entry.open]
-        if not due:
-            return
+        for start in range(0, len(due), _BATCH):
+            await self._enter(due[start : start + _BATCH], last)
+
+    async def _enter(self, due: list[_Connection], last: bool) -> None:
         batch = [(each, _described(each.entry)) for each in due]
         done = {id(each) for each in due if last or not each.entry.open}
 

@@ -184,10 +184,22 @@ def _put_on_record(
     time, kind = now(), kind_of(reason)
     tally = _with(_tally_at(record, time), spent)
     ended = EndedSandbox(
-        *(record.id, record.team_id, record.template.id, record.template.name),
-        *(record.system.build.id, record.size.cpus, record.size.memory_mb, record.started_at),
-        *(time, kind.value, reason, tally.run_time, tally.cpu_ns, tally.peak_memory),
-        *(record.transcript, record.metadata),
+        id=record.id,
+        team_id=record.team_id,
+        template_id=record.template.id,
+        template_name=record.template.name,
+        build_id=record.system.build.id,
+        cpus=record.size.cpus,
+        memory_mb=record.size.memory_mb,
+        started_at=record.started_at,
+        ended_at=time,
+        kind=kind.value,
+        reason=reason,
+        run_time=tally.run_time,
+        cpu_ns=tally.cpu_ns,
+        peak_memory=tally.peak_memory,
+        transcript=record.transcript,
+        metadata=record.metadata,
     )
     history.insert(connection, ended)
     data = _described(record) | {

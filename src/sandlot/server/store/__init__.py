@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from sandlot._local import SetupError
 from sandlot.server.errors import Unavailable
+from sandlot.server.records import Notice
 from sandlot.server.store import events
 
 P = ParamSpec("P")
@@ -40,12 +41,16 @@ def _raw(connection: sa.Connection) -> sqlite3.Connection:
 
 
 class Store:
-    """One connection on one thread: transactions run in the order in which they were asked for."""
+    """One connection on one thread: transactions run in the order in which they were asked for.
+
+    `read` has a second of each, so that nothing else waits for a long search.
+    """
 
     def __init__(self, path: Path) -> None:
-        # Called on the store's thread, with the team and type of each event that was committed.
-        self.on_events: Callable[[list[tuple[str | None, str]]], object] | None = None
+        # Called on the store's thread, with the events that were committed.
+        self.on_events: Callable[[list[Notice]], object] | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
+        self._reading = ThreadPoolExecutor(1, thread_name_prefix="store-reader")
         # Parameters would put sandboxes' variables into error messages, and so into logs.
         self._engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(path)), hide_parameters=True
@@ -60,6 +65,7 @@ class Store:
             raise SetupError(f"cannot open {path}: {getattr(error, 'orig', error)}") from error
 
     def close(self) -> None:
+        self._reading.shutdown()
         self._thread.shutdown()
         self._connection.close()
         self._engine.dispose()
@@ -94,6 +100,20 @@ class Store:
             self._thread, copy_context().run, lambda: self._transact(query, *args, **kwargs)
         )
 
+    async def read(
+        self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """For a query that changes nothing. It sees every commit that has finished."""
+
+        def read() -> T:
+            try:
+                with self._engine.connect() as connection:
+                    return query(connection, *args, **kwargs)
+            except sa.exc.OperationalError as error:
+                raise Unavailable(f"the server's database failed: {error.orig}") from error
+
+        return await asyncio.get_running_loop().run_in_executor(self._reading, read)
+
     async def run_durably(
         self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
@@ -111,9 +131,12 @@ class Store:
 
     def checkpoint(self) -> None:
         """Blocks until every commit is on disk and the write-ahead log holds no deleted row."""
-        try:
-            pragma = "PRAGMA wal_checkpoint(TRUNCATE)"
-            self._thread.submit(lambda: _raw(self._connection).execute(pragma).close()).result()
+
+        def truncate() -> None:
+            _raw(self._connection).execute("PRAGMA wal_checkpoint(TRUNCATE)").close()
+
+        try:  # between two reads, since SQLite cannot empty a log that is being read
+            self._reading.submit(lambda: self._thread.submit(truncate).result()).result()
         except sqlite3.OperationalError as error:
             raise Unavailable(f"the server's database failed: {error}") from error
 

@@ -8,10 +8,10 @@ import sqlalchemy as sa
 
 from sandlot.server.calls import CALL
 from sandlot.server.model import now
-from sandlot.server.records import Event, EventFilter, EventType
+from sandlot.server.records import Event, EventFilter, EventType, Notice
 from sandlot.server.store.schema import events, teams
 
-ADDED = "sandlot.events"  # in a connection's `info`: the team and type of each in this transaction
+ADDED = "sandlot.events"  # in a connection's `info`: a Notice of each in this transaction
 # An administrator's acts, which a team cannot push out of the log by being busy.
 _ADMINISTRATIVE = [each for each in EventType if each.startswith(("team.", "key.", "history."))]
 
@@ -37,7 +37,7 @@ def add(
     row = {"time": now(), "type": kind.value, "team_id": team_id, "subject": subject, "data": data}
     by = {"key_id": call and call.key_id, "request_id": call and call.request_id}
     connection.execute(_INSERT, row | by)
-    connection.info.setdefault(ADDED, []).append((team_id, kind))
+    connection.info.setdefault(ADDED, []).append(Notice(team_id, kind, subject))
 
 
 def newest(connection: sa.Connection) -> int:

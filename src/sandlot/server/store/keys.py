@@ -6,7 +6,7 @@ from dataclasses import asdict
 import sqlalchemy as sa
 
 from sandlot.server.records import EventType
-from sandlot.server.store import events
+from sandlot.server.store import callers, events, webhooks
 from sandlot.server.store.schema import api_keys
 from sandlot.server.tenancy import ApiKey
 
@@ -19,6 +19,7 @@ def load(connection: sa.Connection) -> list[ApiKey]:
 
 
 def insert(connection: sa.Connection, key: ApiKey) -> None:
+    callers.key_id(connection)
     connection.execute(api_keys.insert(), asdict(key))
     data = {"name": key.name, "admin": key.admin}
     events.add(connection, EventType.KEY_CREATED, key.team_id, key.id, data)
@@ -37,6 +38,7 @@ def put(connection: sa.Connection, key: ApiKey) -> None:
 def delete(connection: sa.Connection, key: ApiKey) -> None:
     if connection.execute(api_keys.delete().where(_c.id == key.id)).rowcount:
         events.add(connection, EventType.KEY_REVOKED, key.team_id, key.id, {"name": key.name})
+        webhooks.delete_made_by(connection, key.id)
 
 
 def note_use(connection: sa.Connection, times: Mapping[str, int]) -> None:

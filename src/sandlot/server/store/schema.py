@@ -226,6 +226,7 @@ webhooks = sa.Table(
     sa.Column("created_at", sa.BigInteger, nullable=False),
     sa.Column("cursor", sa.BigInteger, nullable=False),
     sa.Column("idempotency_key", sa.String),
+    sa.Column("key_id", sa.String),
 )
 
 history = sa.Table(
