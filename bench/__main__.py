@@ -14,6 +14,7 @@ from bench.clients import calls, processes
 from bench.egress import egress
 from bench.interpreter import interpreter
 from bench.javascript import javascript
+from bench.neighbours import neighbours
 from bench.pause import pause
 from bench.server import burst, cold, idle, latency, transfer
 from bench.templates import templates
@@ -34,6 +35,7 @@ SECTIONS = {
         processes,
         interpreter,
         javascript,
+        neighbours,
     )
 }
 
@@ -53,6 +55,5 @@ with (
     serve = functools.partial(harness.running_server, Path(work, f"data-{os.getpid()}"))
     for name in chosen:
         for row in SECTIONS[name](serve, baselines):
-            target = f"at {'least' if row.at_least else 'most'} {row.target:g} {row.unit}"
-            cells = (row.work, row.result, row.baseline, f"{row.figure:.2f} {row.unit}", target)
+            cells = (row.work, row.result, row.baseline, row.shown, row.goal)
             print(f"| {' | '.join(cells)} | {row.verdict} |", flush=True)

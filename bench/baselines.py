@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,34 +51,49 @@ class Baselines:
         return timed(_run, "runc", "run", "--bundle", self._bundle, name)
 
     @contextmanager
-    def podman(self):
-        """Yields a timer of `podman run --rm`, with no network, on an image that is already there.
+    def private(self, folder):
+        """Covers a folder with an empty one, in the benchmark's own mount namespace."""
+        _run("mount", "-t", "tmpfs", "tmpfs", folder)
+        try:
+            yield
+        finally:
+            _run("umount", "--lazy", folder)
 
-        Its storage is the benchmark's own, and its cgroups are beneath the benchmark's.
+    @contextmanager
+    def podman_commands(self):
+        """Yields the words that run podman, and the options for its `run`.
+
+        It has no network, its state is the benchmark's own, and its cgroups are beneath the
+        benchmark's.
         """
-        folder, name = self._bundle / "podman", f"sandlot-baseline-{os.getpid()}"
-        folder.mkdir()
+        folder, name = Path(tempfile.mkdtemp(dir=self._bundle)), f"sandlot-baseline-{os.getpid()}"
         podman = ["podman", "--cgroup-manager=cgroupfs", "--runtime=runc", "--events-backend=file"]
         podman += [f"--root={folder}/root", "--runroot=/run/podman", "--tmpdir=/run/podman/tmp"]
+        podman += [f"--network-config-dir={folder}/networks"]
+        options = ["--rm", "--network=none", "--cgroups=no-conmon", f"--cgroup-parent={name}"]
+        options += ["--ulimit=nofile=1024:1024", "--ulimit=nproc=4096:4096"]
+        try:
+            with self.private("/run"), self.private("/dev/shm"):  # the second has its locks
+                yield podman, options
+        finally:
+            subprocess.run(["umount", "--quiet", folder / "root/overlay"], check=False)
+            for top, folders, _ in os.walk("/sys/fs/cgroup"):
+                if name in folders:
+                    Path(top, name).rmdir()
+
+    @contextmanager
+    def podman(self):
+        """Yields a timer of `podman run --rm`, on an image that is already there."""
         libraries = [
             *self.root.glob("usr/lib/*/ld-linux*"),
             *self.root.glob("usr/lib/*/libc.so*"),
         ]
         names = ["usr/bin/true", *(str(each.relative_to(self.root)) for each in libraries)]
         names += [each for each in ("lib", "lib64", "usr/lib64") if (self.root / each).exists()]
-        options = ["--rm", "--network=none", "--cgroups=no-conmon", f"--cgroup-parent={name}"]
-        options += ["--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"]
-        _run("tar", "-C", self.root, "-cf", folder / "image.tar", *names)
-        _run("mount", "-t", "tmpfs", "tmpfs", "/run")  # in the benchmark's own mount namespace
-        try:
-            _run(*podman, "import", "--quiet", folder / "image.tar", name)
-            yield lambda: timed(_run, *podman, "run", *options, name, "true")
-        finally:
-            subprocess.run(["umount", "--quiet", folder / "root/overlay"], check=False)
-            _run("umount", "--lazy", "/run")
-            for top, folders, _ in os.walk("/sys/fs/cgroup"):
-                if name in folders:
-                    Path(top, name).rmdir()
+        _run("tar", "-C", self.root, "-cf", image := self._bundle / "image.tar", *names)
+        with self.podman_commands() as (podman, options):
+            _run(*podman, "import", "--quiet", image, "baseline")
+            yield lambda: timed(_run, *podman, "run", *options, "baseline", "true")
 
     def cp(self, source):
         copy = source.with_name("copy")

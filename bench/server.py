@@ -23,9 +23,9 @@ def settle(server, machines):
     time.sleep(0.25)
 
 
-def _first_command(server):
+def first_command(server, kind=Sandbox):
     began = time.perf_counter()
-    with Sandbox.create(**server.options) as sandbox:
+    with kind.create(**server.options) as sandbox:
         sandbox.commands.run("true")
         return time.perf_counter() - began
 
@@ -34,7 +34,7 @@ def creates(server, baselines, machines, rounds=30):
     samples, r = [], []
     for _ in range(rounds):
         settle(server, machines)
-        samples.append(_first_command(server))
+        samples.append(first_command(server))
         settle(server, machines)
         r.append(baselines.r())
     return samples, r
@@ -109,7 +109,7 @@ def idle(serve, baselines):
         full = []
         for _ in range(20):
             settle(server, POOL + count)
-            full.append(_first_command(server))
+            full.append(first_command(server))
         work = "1,000 idle sandboxes: create and first command"
         yield relative(work, full, "empty host", [empty], 1.5)
         runner.run(_kill(sandboxes))
