@@ -53,7 +53,7 @@ class Baselines:
     @contextmanager
     def private(self, folder):
         """Covers a folder with an empty one, in the benchmark's own mount namespace."""
-        _run("mount", "-t", "tmpfs", "tmpfs", folder)
+        _run("mount", "-t", "tmpfs", "-o", "X-mount.mkdir", "tmpfs", folder)
         try:
             yield
         finally:
@@ -73,7 +73,12 @@ class Baselines:
         options = ["--rm", "--network=none", "--cgroups=no-conmon", f"--cgroup-parent={name}"]
         options += ["--ulimit=nofile=1024:1024", "--ulimit=nproc=4096:4096"]
         try:
-            with self.private("/run"), self.private("/dev/shm"):  # the second has its locks
+            # Whatever its flags say, it keeps locks in the second and a cache in the third.
+            with (
+                self.private("/run"),
+                self.private("/dev/shm"),
+                self.private("/var/lib/containers"),
+            ):
                 yield podman, options
         finally:
             subprocess.run(["umount", "--quiet", folder / "root/overlay"], check=False)
