@@ -1,9 +1,13 @@
 /** The SDK's classes, bound to one server. */
 import { type ConnectionOpts, lasting } from './core/options.js'
+import { Events } from './events.js'
+import { History } from './history.js'
 import { Sandbox } from './sandbox/sandbox.js'
 import { Secret } from './secret.js'
+import { ApiKey, Team } from './teams.js'
 import { callable, type Template, TemplateBase } from './template/template.js'
 import { Volume } from './volume/volume.js'
+import { Webhook } from './webhook.js'
 
 export type SandlotOpts = Omit<ConnectionOpts, 'signal'>
 
@@ -36,6 +40,11 @@ export class Sandlot {
   readonly Volume: typeof Volume
   readonly Secret: typeof Secret
   readonly Template: typeof Template
+  readonly Team: typeof Team
+  readonly ApiKey: typeof ApiKey
+  readonly Events: typeof Events
+  readonly Webhook: typeof Webhook
+  readonly History: typeof History
 
   constructor(opts?: SandlotOpts) {
     const copies = { headers: { ...opts?.headers }, apiHeaders: { ...opts?.apiHeaders } }
@@ -44,5 +53,10 @@ export class Sandlot {
     this.Volume = bound(Volume, own)
     this.Secret = bound(Secret, own)
     this.Template = callable(bound(TemplateBase, own))
+    this.Team = bound(Team, own)
+    this.ApiKey = bound(ApiKey, own)
+    this.Events = bound(Events, own)
+    this.Webhook = bound(Webhook, own)
+    this.History = bound(History, own)
   }
 }

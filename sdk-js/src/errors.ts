@@ -203,7 +203,10 @@ export class NotEnoughSpaceError extends SandboxError {
   ]
 }
 
-/** The host or the sandbox is at a limit. The call may work once something else has ended. */
+/**
+ * The host, the team or the sandbox is at a limit. The call may work later. A team's limits have
+ * the codes `team_limit` and `rate_limited`.
+ */
 export class RateLimitError extends SandboxError {
   static override readonly defaults: Defaults = [
     'RateLimitError',
@@ -266,6 +269,15 @@ export class SecretNotFoundError extends SecretError {
     'SecretNotFoundError',
     'secret_not_found',
     '`sandlot secret list` shows those that exist.',
+  ]
+}
+
+/** From a call about that team, or from any whose option `team` names it. */
+export class TeamNotFoundError extends SandlotError {
+  static override readonly defaults: Defaults = [
+    'TeamNotFoundError',
+    'team_not_found',
+    "`sandlot team list` shows those that exist. If it is SANDLOT_TEAM's, unset that.",
   ]
 }
 

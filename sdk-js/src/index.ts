@@ -79,6 +79,13 @@ export type {
   SnapshotListOpts,
   SnapshotMode,
 } from './sandbox/options.js'
+export type {
+  TranscriptCell,
+  TranscriptCommand,
+  TranscriptCut,
+  TranscriptEgress,
+  TranscriptEntry,
+} from './sandbox/transcript.js'
 export { getSignature, type PortUrlOpts, type SandboxUrlOpts } from './sandbox/urls.js'
 
 export { Commands } from './commands/commands.js'
@@ -129,7 +136,11 @@ export {
   Result,
 } from './code/results.js'
 
+export * from './events.js'
+export * from './history.js'
 export * from './secret.js'
+export * from './teams.js'
+export * from './webhook.js'
 
 export type {
   VolumeAndToken,

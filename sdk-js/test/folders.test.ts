@@ -33,6 +33,33 @@ test('a folder goes in and comes out the same', async ({ sandbox, folder }) => {
   expect(await run(copy, ['sh', '-c', DESCRIBE])).toBe(wanted)
 })
 
+test('a name that is not UTF-8 is skipped, and never taken for another', async ({
+  sandbox,
+  folder,
+}) => {
+  const long = 'é'.repeat(60) // the start of it that fits a header ends in half a character
+  const script = `mkdir -p from/d$'\\xff' && cd from && echo 1 > a$'\\xfe' && echo 2 > a$'\\xff' &&
+    echo 3 > a\ufffd && echo 4 > n${long} && touch ${long}$'\\xff' && ln -s $'\\xff' link && ln a$'\\xfe' hard`
+  const skipped = ['a\\xfe', 'a\\xff', 'd\\xff', 'link', `${'\\xc3\\xa9'.repeat(60)}\\xff`].sort()
+  const content = 'export LC_ALL=C; ls -A; cat *'
+  const wanted = `a\ufffd\nhard\nn${long}\n3\n1\n4\n`
+
+  await run(folder, ['bash', '-c', script])
+  const sent = await sandbox.files.uploadDir(join(folder, 'from'), 'in')
+  await run(folder, ['rm', '-r', 'from'])
+  expect([sent.skipped.sort(), await sh(sandbox, `cd in; ${content}`)]).toEqual([skipped, wanted])
+
+  await sh(sandbox, script)
+  for (const format of ['gnu', 'pax']) {
+    const wrapper = `#!/bin/sh\nexec /bin/tar --format=${format} "$@"`
+    await sandbox.files.write('/usr/local/bin/tar', wrapper)
+    await sandbox.commands.run('chmod +x /usr/local/bin/tar', { user: 'root' })
+    const got = await sandbox.files.downloadDir('from', join(folder, format))
+    expect(got.skipped.sort()).toEqual(skipped)
+    expect(await run(join(folder, format), ['sh', '-c', content])).toBe(wanted)
+  }
+})
+
 test('ignore is as in .gitignore, both ways', async ({ sandbox, folder }) => {
   await lay(folder, {
     'a/node_modules/x': '',

@@ -17,8 +17,10 @@ __version__ = "0.1.0"
 _MODULES = {
     "_async.commands": "AsyncCommands",
     "_async.downloads": "AsyncFileStreamReader",
+    "_async.events": "AsyncEventPaginator AsyncEvents AsyncEventStream",
     "_async.files": "AsyncFilesystem",
     "_async.git": "AsyncGit",
+    "_async.history": "AsyncHistory AsyncHistoryPaginator",
     "_async.native.forward": "AsyncForward",
     "_async.native.handles": "AsyncCommandHandle",
     "_async.native.input": "AsyncCommandInputHandle",
@@ -27,16 +29,23 @@ _MODULES = {
     "_async.paginator": "AsyncSandboxPaginator AsyncSecretPaginator AsyncSnapshotPaginator",
     "_async.sandbox": "AsyncSandbox",
     "_async.secret": "AsyncSecret",
+    "_async.teams": "AsyncApiKey AsyncTeam",
     "_async.template": "AsyncTemplate",
     "_async.template_paginator": "AsyncTemplateBuildPaginator AsyncTemplatePaginator",
     "_async.volume": "AsyncVolume",
+    "_async.webhook": "AsyncWebhook",
     "_client": "E2B E2BClientParams Sandlot",
     "_shared.config": "ApiParams ConnectionConfig HttpVersion ProxyTypes RetryPolicy",
     "_shared.entries": """
         AsyncWriteData ChangeKind EntryInfo FileChange FilesystemEvent FilesystemEventType FileType
         TransferProgress TransferResult WriteData WriteEntry WriteInfo
     """,
+    "_shared.events": "CreatedWebhook EventInfo WebhookInfo",
     "_shared.git_state": "GitBranches GitFileStatus GitResetMode GitStatus",
+    "_shared.history": """
+        EndedSandbox HistoryQuery HistoryTotal TranscriptCell TranscriptCommand TranscriptCut
+        TranscriptEgress TranscriptEntry
+    """,
     "_shared.lifecycle": """
         SandboxLifecycle SandboxOnResume SandboxOnResumeOptions SandboxOnTimeout SandboxPauseState
         SnapshotMode
@@ -59,6 +68,7 @@ _MODULES = {
     "_shared.secrets": "SecretInfo",
     "_shared.signing": "get_signature",
     "_shared.snapshots": "SnapshotInfo",
+    "_shared.teams": "ApiKeyInfo CreatedApiKey Identity TeamInfo TeamLimits TeamUsage",
     "_shared.template.bases": "TemplateBase",
     "_shared.template.builder": "CopyItem TemplateBuilder TemplateClass TemplateFinal",
     "_shared.template.disk": "DiskUsage DiskUse TemplateDiskUse",
@@ -79,8 +89,10 @@ _MODULES = {
     """,
     "_sync.commands": "Commands",
     "_sync.downloads": "FileStreamReader",
+    "_sync.events": "EventPaginator Events EventStream",
     "_sync.files": "Filesystem",
     "_sync.git": "Git",
+    "_sync.history": "History HistoryPaginator",
     "_sync.native.forward": "Forward",
     "_sync.native.handles": "CommandHandle",
     "_sync.native.pty": "Pty",
@@ -88,9 +100,11 @@ _MODULES = {
     "_sync.paginator": "SandboxPaginator SecretPaginator SnapshotPaginator",
     "_sync.sandbox": "Sandbox",
     "_sync.secret": "Secret",
+    "_sync.teams": "ApiKey Team",
     "_sync.template": "Template",
     "_sync.template_paginator": "TemplateBuildPaginator TemplatePaginator",
     "_sync.volume": "Volume",
+    "_sync.webhook": "Webhook",
     "code_interpreter.charts": """
         BarChart BarData BoxAndWhiskerChart BoxAndWhiskerData Chart Chart2D ChartType ChartTypes
         LineChart PieChart PieData PointChart PointData ScaleType ScatterChart SuperChart
@@ -105,8 +119,8 @@ _MODULES = {
         NotEnoughSpaceException NotFoundException RateLimitException SandboxException
         SandboxNotFoundException SandboxNotRunningException SandboxUnreachableException
         SandlotException SecretException SecretNotFoundException ServiceBusyException
-        TemplateException TemplateNotFoundException TimeoutException UnsupportedException
-        VolumeException VolumeNotFoundException VolumePathNotFoundException
+        TeamNotFoundException TemplateException TemplateNotFoundException TimeoutException
+        UnsupportedException VolumeException VolumeNotFoundException VolumePathNotFoundException
     """,
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

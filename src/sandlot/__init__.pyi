@@ -1,8 +1,10 @@
 # Generated from __init__.py by scripts/generate. Do not edit.
 from sandlot._async.commands import AsyncCommands
 from sandlot._async.downloads import AsyncFileStreamReader
+from sandlot._async.events import AsyncEventPaginator, AsyncEvents, AsyncEventStream
 from sandlot._async.files import AsyncFilesystem
 from sandlot._async.git import AsyncGit
+from sandlot._async.history import AsyncHistory, AsyncHistoryPaginator
 from sandlot._async.native.forward import AsyncForward
 from sandlot._async.native.handles import AsyncCommandHandle
 from sandlot._async.native.input import AsyncCommandInputHandle
@@ -15,9 +17,11 @@ from sandlot._async.paginator import (
 )
 from sandlot._async.sandbox import AsyncSandbox
 from sandlot._async.secret import AsyncSecret
+from sandlot._async.teams import AsyncApiKey, AsyncTeam
 from sandlot._async.template import AsyncTemplate
 from sandlot._async.template_paginator import AsyncTemplateBuildPaginator, AsyncTemplatePaginator
 from sandlot._async.volume import AsyncVolume
+from sandlot._async.webhook import AsyncWebhook
 from sandlot._client import E2B, E2BClientParams, Sandlot
 from sandlot._shared.config import ApiParams, ConnectionConfig, HttpVersion, ProxyTypes, RetryPolicy
 from sandlot._shared.entries import (
@@ -34,7 +38,18 @@ from sandlot._shared.entries import (
     WriteEntry,
     WriteInfo,
 )
+from sandlot._shared.events import CreatedWebhook, EventInfo, WebhookInfo
 from sandlot._shared.git_state import GitBranches, GitFileStatus, GitResetMode, GitStatus
+from sandlot._shared.history import (
+    EndedSandbox,
+    HistoryQuery,
+    HistoryTotal,
+    TranscriptCell,
+    TranscriptCommand,
+    TranscriptCut,
+    TranscriptEgress,
+    TranscriptEntry,
+)
 from sandlot._shared.lifecycle import (
     SandboxLifecycle,
     SandboxOnResume,
@@ -85,6 +100,14 @@ from sandlot._shared.sandboxes import (
 from sandlot._shared.secrets import SecretInfo
 from sandlot._shared.signing import get_signature
 from sandlot._shared.snapshots import SnapshotInfo
+from sandlot._shared.teams import (
+    ApiKeyInfo,
+    CreatedApiKey,
+    Identity,
+    TeamInfo,
+    TeamLimits,
+    TeamUsage,
+)
 from sandlot._shared.template.bases import TemplateBase
 from sandlot._shared.template.builder import CopyItem, TemplateBuilder, TemplateClass, TemplateFinal
 from sandlot._shared.template.disk import DiskUsage, DiskUse, TemplateDiskUse
@@ -126,8 +149,10 @@ from sandlot._shared.volumes import (
 )
 from sandlot._sync.commands import Commands
 from sandlot._sync.downloads import FileStreamReader
+from sandlot._sync.events import EventPaginator, Events, EventStream
 from sandlot._sync.files import Filesystem
 from sandlot._sync.git import Git
+from sandlot._sync.history import History, HistoryPaginator
 from sandlot._sync.native.forward import Forward
 from sandlot._sync.native.handles import CommandHandle
 from sandlot._sync.native.pty import Pty
@@ -135,9 +160,11 @@ from sandlot._sync.native.watch import WatchHandle
 from sandlot._sync.paginator import SandboxPaginator, SecretPaginator, SnapshotPaginator
 from sandlot._sync.sandbox import Sandbox
 from sandlot._sync.secret import Secret
+from sandlot._sync.teams import ApiKey, Team
 from sandlot._sync.template import Template
 from sandlot._sync.template_paginator import TemplateBuildPaginator, TemplatePaginator
 from sandlot._sync.volume import Volume
+from sandlot._sync.webhook import Webhook
 from sandlot.code_interpreter.charts import (
     BarChart,
     BarData,
@@ -189,6 +216,7 @@ from sandlot.exceptions import (
     SecretException,
     SecretNotFoundException,
     ServiceBusyException,
+    TeamNotFoundException,
     TemplateException,
     TemplateNotFoundException,
     TimeoutException,
@@ -202,25 +230,35 @@ __version__: str
 __all__ = [
     "ALL_TRAFFIC",
     "E2B",
+    "ApiKey",
+    "ApiKeyInfo",
     "ApiParams",
+    "AsyncApiKey",
     "AsyncCommandHandle",
     "AsyncCommandInputHandle",
     "AsyncCommands",
+    "AsyncEventPaginator",
+    "AsyncEventStream",
+    "AsyncEvents",
     "AsyncFileStreamReader",
     "AsyncFilesystem",
     "AsyncForward",
     "AsyncGit",
+    "AsyncHistory",
+    "AsyncHistoryPaginator",
     "AsyncPty",
     "AsyncSandbox",
     "AsyncSandboxPaginator",
     "AsyncSecret",
     "AsyncSecretPaginator",
     "AsyncSnapshotPaginator",
+    "AsyncTeam",
     "AsyncTemplate",
     "AsyncTemplateBuildPaginator",
     "AsyncTemplatePaginator",
     "AsyncVolume",
     "AsyncWatchHandle",
+    "AsyncWebhook",
     "AsyncWriteData",
     "AuthenticationException",
     "BarChart",
@@ -243,11 +281,18 @@ __all__ = [
     "ConnectionConfig",
     "Context",
     "CopyItem",
+    "CreatedApiKey",
+    "CreatedWebhook",
     "DiskUsage",
     "DiskUse",
     "DockerfileSyntaxError",
     "E2BClientParams",
+    "EndedSandbox",
     "EntryInfo",
+    "EventInfo",
+    "EventPaginator",
+    "EventStream",
+    "Events",
     "Execution",
     "ExecutionError",
     "FileChange",
@@ -267,7 +312,12 @@ __all__ = [
     "GitStatus",
     "GitUpstreamException",
     "GuestUnresponsiveException",
+    "History",
+    "HistoryPaginator",
+    "HistoryQuery",
+    "HistoryTotal",
     "HttpVersion",
+    "Identity",
     "InvalidArgumentException",
     "LineChart",
     "LogEntry",
@@ -347,6 +397,11 @@ __all__ = [
     "Stderr",
     "Stdout",
     "SuperChart",
+    "Team",
+    "TeamInfo",
+    "TeamLimits",
+    "TeamNotFoundException",
+    "TeamUsage",
     "Template",
     "TemplateBase",
     "TemplateBuildInfo",
@@ -366,6 +421,11 @@ __all__ = [
     "TemplateTag",
     "TemplateTagInfo",
     "TimeoutException",
+    "TranscriptCell",
+    "TranscriptCommand",
+    "TranscriptCut",
+    "TranscriptEgress",
+    "TranscriptEntry",
     "TransferProgress",
     "TransferResult",
     "UnsupportedException",
@@ -381,6 +441,8 @@ __all__ = [
     "VolumeNotFoundException",
     "VolumePathNotFoundException",
     "WatchHandle",
+    "Webhook",
+    "WebhookInfo",
     "WriteData",
     "WriteEntry",
     "WriteInfo",

@@ -6,14 +6,22 @@ from typing import TYPE_CHECKING, TypeVar, Unpack, cast
 from sandlot._shared.config import ApiParams, merged
 
 if TYPE_CHECKING:
+    from sandlot._async import events as asynchronous_events
+    from sandlot._async import history as asynchronous_history
     from sandlot._async import sandbox as asynchronous
     from sandlot._async import secret as asynchronous_secret
+    from sandlot._async import teams as asynchronous_teams
     from sandlot._async import template as asynchronous_template
     from sandlot._async import volume as asynchronous_volume
+    from sandlot._async import webhook as asynchronous_webhook
+    from sandlot._sync import events as synchronous_events
+    from sandlot._sync import history as synchronous_history
     from sandlot._sync import sandbox as synchronous
     from sandlot._sync import secret as synchronous_secret
+    from sandlot._sync import teams as synchronous_teams
     from sandlot._sync import template as synchronous_template
     from sandlot._sync import volume as synchronous_volume
+    from sandlot._sync import webhook as synchronous_webhook
 
 T = TypeVar("T")
 
@@ -91,6 +99,76 @@ class Sandlot:
         from sandlot._async.volume import AsyncVolume
 
         return self._bind(AsyncVolume)
+
+    @cached_property
+    def Team(self) -> "type[synchronous_teams.Team]":
+        """`sandlot.Team`, for this server."""
+        from sandlot._sync.teams import Team
+
+        return self._bind(Team)
+
+    @cached_property
+    def AsyncTeam(self) -> "type[asynchronous_teams.AsyncTeam]":
+        """`sandlot.AsyncTeam`, for this server."""
+        from sandlot._async.teams import AsyncTeam
+
+        return self._bind(AsyncTeam)
+
+    @cached_property
+    def ApiKey(self) -> "type[synchronous_teams.ApiKey]":
+        """`sandlot.ApiKey`, for this server."""
+        from sandlot._sync.teams import ApiKey
+
+        return self._bind(ApiKey)
+
+    @cached_property
+    def AsyncApiKey(self) -> "type[asynchronous_teams.AsyncApiKey]":
+        """`sandlot.AsyncApiKey`, for this server."""
+        from sandlot._async.teams import AsyncApiKey
+
+        return self._bind(AsyncApiKey)
+
+    @cached_property
+    def Events(self) -> "type[synchronous_events.Events]":
+        """`sandlot.Events`, for this server."""
+        from sandlot._sync.events import Events
+
+        return self._bind(Events)
+
+    @cached_property
+    def AsyncEvents(self) -> "type[asynchronous_events.AsyncEvents]":
+        """`sandlot.AsyncEvents`, for this server."""
+        from sandlot._async.events import AsyncEvents
+
+        return self._bind(AsyncEvents)
+
+    @cached_property
+    def Webhook(self) -> "type[synchronous_webhook.Webhook]":
+        """`sandlot.Webhook`, for this server."""
+        from sandlot._sync.webhook import Webhook
+
+        return self._bind(Webhook)
+
+    @cached_property
+    def AsyncWebhook(self) -> "type[asynchronous_webhook.AsyncWebhook]":
+        """`sandlot.AsyncWebhook`, for this server."""
+        from sandlot._async.webhook import AsyncWebhook
+
+        return self._bind(AsyncWebhook)
+
+    @cached_property
+    def History(self) -> "type[synchronous_history.History]":
+        """`sandlot.History`, for this server."""
+        from sandlot._sync.history import History
+
+        return self._bind(History)
+
+    @cached_property
+    def AsyncHistory(self) -> "type[asynchronous_history.AsyncHistory]":
+        """`sandlot.AsyncHistory`, for this server."""
+        from sandlot._async.history import AsyncHistory
+
+        return self._bind(AsyncHistory)
 
 
 E2B = Sandlot

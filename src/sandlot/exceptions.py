@@ -123,7 +123,10 @@ class NotEnoughSpaceException(SandboxException):
 
 
 class RateLimitException(SandboxException):
-    """The host or the sandbox is at a limit. The call may work once something else has ended."""
+    """The host, the team or the sandbox is at a limit. The call may work later.
+
+    A team's limits have the codes `team_limit` and `rate_limited`.
+    """
 
     code = "resource_exhausted"
     hint = "End what is no longer needed and try again, or raise the limit on the server."
@@ -194,6 +197,13 @@ class VolumeException(SandlotException):
     """A call about a volume was refused. `code` says why: `already_exists`, `no_space`."""
 
     code = "volume"
+
+
+class TeamNotFoundException(SandlotException):
+    """From a call about that team, or from any whose option `team` names it."""
+
+    code = "team_not_found"
+    hint = "`sandlot team list` shows those that exist. If it is SANDLOT_TEAM's, unset that."
 
 
 class ServiceBusyException(SandlotException):

@@ -51,7 +51,8 @@ def each_block(language):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     data_dir = tmp_path_factory.mktemp("docs") / f"data-{uuid.uuid4().hex[:8]}"
-    with harness.running_server(data_dir, seed(), pool_size=1, grpc_port=0) as server:
+    options = {"pool_size": 1, "grpc_port": 0, "caller_allow": "127.0.0.1"}  # for a webhook
+    with harness.running_server(data_dir, seed(), **options) as server:
         yield server
 
 

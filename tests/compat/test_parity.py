@@ -19,7 +19,8 @@ CLASSES = {
     **dict.fromkeys(
         """Sandbox Commands CommandHandle CommandInputHandle Pty Filesystem WatchHandle Git Forward
         Volume Secret SandboxPaginator SnapshotPaginator SecretPaginator TemplatePaginator
-        TemplateBuildPaginator TemplateBuilder ReadyCmd Result Execution""".split()  # noqa: SIM905
+        TemplateBuildPaginator TemplateBuilder ReadyCmd Result Execution Team ApiKey Webhook Events
+        EventStream EventPaginator History HistoryPaginator""".split()  # noqa: SIM905
     ),
     "Template": "TemplateBase",
 }

@@ -39,6 +39,9 @@ export class Busy extends Error {
 /** The sandbox is being paused or saved. The server holds the next try until that is done. */
 export class Interrupted extends Busy {}
 
+/** The team has made too many requests. Nothing of this one was done. */
+export class Throttled extends Busy {}
+
 export const isRetryable = (problem: unknown) =>
   problem instanceof Broken || problem instanceof Busy
 
@@ -209,13 +212,15 @@ export class Call implements Pace {
       (0.75 + Math.random() / 4)
     const delay = Math.max(backoff, problem instanceof Busy ? problem.retryAfterMs : 0)
     const allowed = isKnown ? retries : RETRIES_FOR_A_STRANGER
-    if (this.failures >= allowed || delay >= left || problem instanceof Refused) {
+    // Many callers may be waiting for each turn, so by default only the deadline ends that.
+    const counts = this.config.chose('retries') || !(problem instanceof Throttled)
+    if ((counts && this.failures >= allowed) || delay >= left || problem instanceof Refused) {
       throw this.final(problem)
     }
-    this.failures++
-    this.mayHaveActed ||= !(problem instanceof Unconnected)
+    if (counts) this.failures++
+    this.mayHaveActed ||= !(problem instanceof Unconnected || problem instanceof Throttled)
     this.config.logger?.warn?.(
-      `${this.operation}: ${problem.message}; retry ${this.failures} in ${Math.round(delay)} ms`,
+      `${this.operation}: ${problem.message}; retry ${this.failures || 1} in ${Math.round(delay)} ms`,
     )
     return delay
   }

@@ -24,6 +24,8 @@ let integration = ''
 export class ConnectionConfig {
   static readonly envdPort = 49983
   readonly apiUrl: string
+  /** Empty for the key's own. */
+  readonly team: string
   readonly sandboxUrl: string
   readonly domain: string
   readonly httpVersion: HttpVersion
@@ -46,7 +48,13 @@ export class ConnectionConfig {
       throw new InvalidArgumentError("httpVersion must be '1.1' or '2'")
     }
     const { url, apiKey } = locate(given.apiUrl, given.apiKey)
-    this.#given = { ...given, apiUrl: url, apiKey }
+    const team = (this.team = given.team ?? process.env.SANDLOT_TEAM ?? '')
+    if (typeof team !== 'string' || !/^[a-z0-9_-]{0,63}$/.test(team)) {
+      throw new InvalidArgumentError(
+        "team and SANDLOT_TEAM take a team's name: lower-case letters, digits, _ and -",
+      )
+    }
+    this.#given = { ...given, apiUrl: url, apiKey, team }
     this.apiUrl = url
     this.sandboxUrl = given.sandboxUrl ? checkedUrl(given.sandboxUrl) : url
     const api = routeTo(url, given.proxy)
@@ -57,7 +65,8 @@ export class ConnectionConfig {
     this.logger = given.logger
     const agent = `sandlot-js/${VERSION} ${integration}`
     const sandbox = checkedHeaders({ 'user-agent': agent, ...given.headers })
-    this.#headers = { sandbox, api: { ...sandbox, ...checkedHeaders(given.apiHeaders) } }
+    const own = { ...checkedHeaders(given.apiHeaders), ...(team && { 'sandlot-team': team }) }
+    this.#headers = { sandbox, api: { ...sandbox, ...own } }
   }
 
   /** Names a library that is built on the SDK, in the User-Agent of later connections. */

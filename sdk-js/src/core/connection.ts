@@ -74,6 +74,8 @@ export function dateOf(text: string): Date {
   return date
 }
 
+export const optionalDate = (text?: string | null) => (text ? dateOf(text) : undefined)
+
 export function asJson(call: Call, value: unknown): Buffer {
   const strictly = (key: string, each: unknown) => {
     if (each instanceof Map) return Object.fromEntries(each) as unknown

@@ -1,6 +1,6 @@
 /** The server's refusals, in REST's and RPC's shapes, as the SDK's errors. */
 import * as errors from '../errors.js'
-import { Busy, type Call, Interrupted } from './call.js'
+import { Busy, type Call, Interrupted, Throttled } from './call.js'
 
 export const PAUSED = 'sandbox_paused'
 
@@ -52,6 +52,16 @@ const HINTS = new Map([
   [PAUSED, 'Resume it with `connect()`.'],
 ])
 
+const TEAM_HINTS = new Map([
+  ['rate_limited', 'Make fewer calls at once, or pass a larger `requestTimeoutMs` to wait longer.'],
+  [
+    'team_limit',
+    'End or delete what the team no longer needs (`sandlot team info` shows its usage), or have an administrator raise the limit with `sandlot team update`.',
+  ],
+])
+const NO_TEAM = /^team '.*' was not found$/
+const ADMINS_ONLY = "only an administrator's key"
+
 export const hasCode = (error: unknown, code: string): error is errors.SandlotError =>
   error instanceof errors.SandlotError && error.code === code
 
@@ -67,7 +77,23 @@ export function fromCode(call: Call, code: string, message: string, statusCode?:
     const error = call.error(errors.SandboxUnreachableError, message, { statusCode })
     return message.includes(INTERRUPTED) ? new Interrupted(error) : new Busy(error)
   }
+  if (TEAM_HINTS.has(code)) {
+    return call.error(errors.RateLimitError, message, {
+      code,
+      hint: TEAM_HINTS.get(code),
+      statusCode,
+    })
+  }
+  // Any call can be for a team that is not there, which must not pass for a missing sandbox.
+  if (statusCode === 404 && NO_TEAM.test(message)) {
+    return call.error(errors.TeamNotFoundError, message, { statusCode })
+  }
   const { refusal } = call.telling
+  if (statusCode === 403 && message.startsWith(ADMINS_ONLY)) {
+    const hint =
+      "Use an administrator's key, such as the one that `sandlot env` prints on the server."
+    return call.error(refusal ?? errors.SandboxError, message, { code, hint, statusCode })
+  }
   if (refusal && !['not_found', 'unauthenticated', 'resource_exhausted'].includes(code)) {
     const reason = message.includes('already exists') ? 'already_exists' : code
     const hint = KINDS.get(reason)?.defaults[2] ?? HINTS.get(reason)
@@ -94,7 +120,12 @@ function retryAfterMs(value: string): number {
 export function fromResponse(call: Call, statusCode: number, body: string, retryAfter = '') {
   const { code, message = `${call.route.authority} answered with HTTP status ${statusCode}` } =
     said(body) ?? {}
-  if (typeof code === 'string') return fromCode(call, code, message, statusCode)
+  if (typeof code === 'string') {
+    const failure = fromCode(call, code, message, statusCode)
+    return hasCode(failure, 'rate_limited')
+      ? new Throttled(failure, retryAfterMs(retryAfter))
+      : failure
+  }
   if (statusCode === 502 && code && message.includes(GONE)) {
     return fromCode(call, 'unavailable', message, statusCode)
   }

@@ -43,6 +43,8 @@ export interface ConnectionOpts extends RequestOpts {
   apiUrl?: string
   /** By default `SANDLOT_API_KEY`, else the saved or local key of that server. */
   apiKey?: string
+  /** The team that an administrator's key acts for. By default `SANDLOT_TEAM`; '' is its own. */
+  team?: string
   /** Where commands and files go, if not to `apiUrl`. */
   sandboxUrl?: string
   /** The suffix for `getHost`, if the server gives none. It is never dialled. */
@@ -66,7 +68,7 @@ export interface ConnectionOpts extends RequestOpts {
 
 const KEPT = [
   ...(['apiUrl', 'apiKey', 'sandboxUrl', 'domain', 'requestTimeoutMs', 'retries'] as const),
-  ...(['headers', 'apiHeaders', 'proxy', 'httpVersion', 'logger', 'debug'] as const),
+  ...(['headers', 'apiHeaders', 'proxy', 'httpVersion', 'logger', 'debug', 'team'] as const),
 ]
 const MAX_MS = 100 * 24 * 3600_000 // fits in Connect's ten digits
 const FRAMING = ['host', 'content-length', 'transfer-encoding', 'connection', 'upgrade']

@@ -4,6 +4,7 @@ import type { FileHandle } from 'node:fs/promises'
 import { Header, type HeaderData } from 'tar/header'
 import { Pax } from 'tar/pax'
 import type { Ignore } from './ignore.js'
+import { isText, nameOf } from './names.js'
 import { BLOCK } from './packing.js'
 
 const MAX_MEMBERS = 1_000_000
@@ -40,6 +41,30 @@ function checkedName(name: string): string {
   return parts.join('/')
 }
 
+function untilNul(bytes: Buffer): string {
+  return nameOf(bytes.includes(0) ? bytes.subarray(0, bytes.indexOf(0)) : bytes)
+}
+
+/** The library would give U+FFFD for what is not UTF-8. */
+function namesIn(block: Buffer): { path: string; linkpath: string } {
+  const isUstar = block.toString('latin1', 257, 263) === 'ustar\0'
+  const prefix = isUstar ? untilNul(block.subarray(345, 500)) : ''
+  const name = untilNul(block.subarray(0, 100))
+  return { path: prefix ? `${prefix}/${name}` : name, linkpath: untilNul(block.subarray(157, 257)) }
+}
+
+/** The library drops a record that is not UTF-8. */
+function extensionsIn(content: Buffer): HeaderData {
+  const found: HeaderData = { ...Pax.parse(content.toString()) }
+  for (const [, key, value = ''] of content
+    .toString('latin1')
+    .matchAll(/^\d+ (path|linkpath)=([^\n]*)/gm)) {
+    const name = nameOf(Buffer.from(value, 'latin1'))
+    if (!isText(name)) found[key as 'path' | 'linkpath'] = name
+  }
+  return found
+}
+
 /** The library only decodes a header. What it says is judged here. */
 async function* headersOf(file: FileHandle, length: number) {
   let allowance = MAX_HEADERS
@@ -69,8 +94,9 @@ async function* headersOf(file: FileHandle, length: number) {
     if (offset + size > length) throw new UnsafeArchive('it is cut short')
     at = offset + Math.ceil(size / BLOCK) * BLOCK
     if (!isMeta) {
-      const { path = header.path, linkpath = header.linkpath, mtime = header.mtime } = extended
-      const names = { path: String(path ?? ''), link: String(linkpath ?? '') }
+      const own = namesIn(block)
+      const { path = own.path, linkpath = own.linkpath, mtime = header.mtime } = extended
+      const names = { path: String(path), link: String(linkpath) }
       yield {
         ...names,
         type: hasContent ? 'File' : type,
@@ -86,9 +112,9 @@ async function* headersOf(file: FileHandle, length: number) {
     if (size > MAX_HEADER || (allowance -= Math.max(size, LEAST_HEADER)) < 0) {
       throw new UnsafeArchive('its headers are too large')
     }
-    const content = (await read(offset, size)).toString()
-    if (type.endsWith('ExtendedHeader')) extended = { ...extended, ...Pax.parse(content) }
-    else extended[type === 'NextFileHasLongLinkpath' ? 'linkpath' : 'path'] = content.split('\0')[0]
+    const content = await read(offset, size)
+    if (type.endsWith('ExtendedHeader')) extended = { ...extended, ...extensionsIn(content) }
+    else extended[type === 'NextFileHasLongLinkpath' ? 'linkpath' : 'path'] = untilNul(content)
   }
 }
 
@@ -135,7 +161,8 @@ export async function membersOf(
     if (type === 'File') files.set(name, { offset, size })
     if (!name || ignore.matches(name, type === 'Directory')) continue
     if ((maxBytes -= size) < 0) throw new UnsafeArchive('its content is larger than `maxBytes`')
-    members.push({ ...header, name, kind: KINDS[type] ?? 'other', offset, size })
+    const isWritable = isText(name) && (type !== 'SymbolicLink' || isText(link))
+    members.push({ ...header, name, kind: (isWritable && KINDS[type]) || 'other', offset, size })
   }
   return members
 }

@@ -4,6 +4,7 @@ import { join } from 'node:path'
 import { Header, type HeaderData } from 'tar/header'
 import { Pax } from 'tar/pax'
 import type { Ignore } from './ignore.js'
+import { isText, nameOf, spelled } from './names.js'
 import type { TransferResult } from './types.js'
 import { PIECE } from './uploads.js'
 
@@ -56,18 +57,29 @@ export class Archive {
 
   /** tar sets a folder's mode and time on leaving it, so each must be followed by its content. */
   async survey(ignore: Ignore, prefix = ''): Promise<this> {
-    const entries = await readdir(join(this.root, prefix), { withFileTypes: true })
-    const wanted = entries.filter((each) => !ignore.matches(prefix + each.name, each.isDirectory()))
-    for (const path of wanted.map((each) => prefix + each.name).sort()) {
+    const entries = await readdir(join(this.root, prefix), {
+      withFileTypes: true,
+      encoding: 'buffer',
+    })
+    const wanted = entries.flatMap((each) => {
+      const path = prefix + nameOf(each.name)
+      return ignore.matches(path, each.isDirectory()) ? [] : path
+    })
+    for (const path of wanted.sort()) {
       this.signal?.throwIfAborted()
+      if (!isText(path)) {
+        this.result.skipped.push(spelled(path))
+        continue
+      }
       const status = await lstat(join(this.root, path))
       const member = { path, mode: status.mode & 0o7777, mtime: status.mtime }
       if (status.isDirectory()) {
         this.members.push({ ...member, type: 'Directory' })
         await this.survey(ignore, `${path}/`)
       } else if (status.isSymbolicLink()) {
-        const linkpath = await readlink(join(this.root, path))
-        this.members.push({ ...member, type: 'SymbolicLink', linkpath })
+        const linkpath = nameOf(await readlink(join(this.root, path), 'buffer'))
+        if (isText(linkpath)) this.members.push({ ...member, type: 'SymbolicLink', linkpath })
+        else this.result.skipped.push(path)
       } else if (status.isFile()) {
         this.members.push({ ...member, type: 'File' })
         this.totalBytes += status.size

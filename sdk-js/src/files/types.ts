@@ -69,7 +69,7 @@ export interface TransferResult {
   /** Regular files, hard links included. */
   files: number
   bytes: number
-  /** FIFOs, sockets and devices, which are not copied. */
+  /** What is not copied: FIFOs, sockets, devices, and names or links' targets that are not UTF-8. */
   skipped: string[]
 }
 

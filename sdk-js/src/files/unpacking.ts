@@ -15,6 +15,7 @@ import {
 import { join } from 'node:path'
 import { codeOf } from '../core/local.js'
 import type { Member } from './members.js'
+import { spelled } from './names.js'
 import type { TransferResult } from './types.js'
 import { PIECE } from './uploads.js'
 
@@ -99,7 +100,7 @@ export async function unpack(
         result.files++
         result.bytes += member.size
       } else {
-        result.skipped.push(name)
+        result.skipped.push(spelled(name))
       }
     }
   } finally {

@@ -10,6 +10,7 @@ import * as info from './info.js'
 import { networkUpdate, type SandboxNetworkUpdate } from './network.js'
 import { about, SAVING_HINTS } from './opening.js'
 import * as options from './options.js'
+import { type TranscriptEntry, TranscriptPaginator } from './transcript.js'
 
 const PAUSE_HINTS = {
   unsupported: 'Leave out `hibernate`, and it keeps its memory while the host stays up.',
@@ -91,6 +92,19 @@ export class SandboxApi extends Bound {
     const { call, path } = await this.about(sandboxId, 'getEgressLog', opts)
     const route = '/sandlot/v1/sandboxes/{sandbox_id}/egress'
     return control(call, 'get', route, { path }, (wire) => wire.map(info.egressEntryOf))
+  }
+
+  /**
+   * Its commands, cells and egress, oldest first. They last while it is in the `History`.
+   *
+   * @throws SandboxError With the code `failed_precondition`, if it keeps no transcript.
+   */
+  static async getTranscript(sandboxId: string, opts?: ConnectionOpts): Promise<TranscriptEntry[]> {
+    const entries = []
+    for await (const each of new TranscriptPaginator(sandboxId, this.resolveOpts(opts))) {
+      entries.push(each)
+    }
+    return entries
   }
 
   /** Its state, template, size, metadata, network, volumes and times. */

@@ -6,6 +6,7 @@ import { Paginator } from '../core/paginator.js'
 import { networkOf, type SandboxNetworkInfo } from './network.js'
 import {
   checkedDate,
+  metadataFilter,
   type SandboxListOpts,
   type SandboxState,
   type SnapshotListOpts,
@@ -30,6 +31,9 @@ export interface SandboxInfo {
   cpuCount: number
   memoryMB: number
   envdVersion: string
+  /** The build of the template that it runs. */
+  buildId?: string
+  hasTranscript?: boolean
   volumeMounts?: { name: string; path: string; readOnly?: boolean }[]
   /** While it is paused: whether its memory was kept. */
   pauseMode?: SnapshotMode
@@ -52,6 +56,8 @@ function listedOf(wire: Wire['Listed']): SandboxInfo {
     sandboxId: wire.sandboxID,
     templateId: wire.templateID,
     name: wire.alias,
+    buildId: wire.buildID,
+    hasTranscript: wire.hasTranscript,
     startedAt: dateOf(wire.startedAt),
     endAt: dateOf(wire.endAt),
     ...{ metadata, state, cpuCount, memoryMB, envdVersion },
@@ -156,11 +162,8 @@ export class SandboxPaginator extends Paginator<SandboxInfo, SandboxListOpts> {
   protected readonly operation = 'Sandbox.list'
 
   protected page(call: Call, { query: wanted = {}, order }: SandboxListOpts, paging: object) {
-    // Twice here and once more in the URL, as E2B has it.
-    const escaped = (text: string) => encodeURIComponent(encodeURIComponent(text))
-    const pairs = Object.entries(wanted.metadata ?? {}).map((pair) => pair.map(escaped).join('='))
     const query = {
-      metadata: pairs.join('&') || undefined,
+      metadata: metadataFilter(wanted.metadata),
       state: wanted.state?.length ? wanted.state : undefined,
       startedAfter: call
         .checking(() => checkedDate(wanted.startedAfter, 'startedAfter'))

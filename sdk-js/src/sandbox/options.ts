@@ -62,6 +62,8 @@ export interface SandboxOpts extends ConnectionOpts, SandboxSize {
   lifecycle?: SandboxLifecycle
   /** By absolute path. */
   volumeMounts?: SandboxVolumeMounts
+  /** Has it keep a list of its commands, cells and egress, for `getTranscript`. */
+  transcript?: boolean
   /** While the sandbox runs, a create with the same key returns it. */
   idempotencyKey?: string
   /** Gets the log of a ready-made template's first build, which otherwise goes to `logger` or stderr. */
@@ -138,6 +140,13 @@ export function checkedDate(date: Date | undefined, name: string): Date | undefi
   throw new InvalidArgumentError(`${name} must be a valid Date`)
 }
 
+export function metadataFilter(metadata?: Record<string, string>): string | undefined {
+  // Twice here and once more in the URL, as E2B has it.
+  const escaped = (text: string) => encodeURIComponent(encodeURIComponent(text))
+  const pairs = Object.entries(metadata ?? {}).map((pair) => pair.map(escaped).join('='))
+  return pairs.join('&') || undefined
+}
+
 /** Undefined leaves it to the server. */
 export function keepsMemory({ mode, keepMemory }: Keeping): boolean | undefined {
   if (mode == null) return keepMemory
@@ -206,6 +215,7 @@ export function newSandbox(templateID: string, opts: SandboxOpts): Wire['NewSand
     allow_internet_access: opts.allowInternetAccess,
     cpuCount: opts.cpuCount,
     memoryMB: opts.memoryMB,
+    transcript: opts.transcript,
     network: opts.network && newNetwork(opts.network),
     volumeMounts: opts.volumeMounts && Object.entries(opts.volumeMounts).map(mountFields),
     ...lifecycleFields(opts),

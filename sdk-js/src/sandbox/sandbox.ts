@@ -17,6 +17,7 @@ import type * as info from './info.js'
 import type { SandboxNetworkUpdate } from './network.js'
 import * as opening from './opening.js'
 import type * as options from './options.js'
+import type { TranscriptEntry } from './transcript.js'
 import type { PortUrlOpts, Previews, SandboxUrlOpts } from './urls.js'
 
 /**
@@ -62,7 +63,8 @@ export class Sandbox extends SandboxApi {
    *
    * @throws ConfigurationError If no server is configured or running.
    * @throws TemplateNotFoundError If there is no such template or snapshot.
-   * @throws RateLimitError If the host stays full through all the retries.
+   * @throws RateLimitError If the host stays full through all the retries, or with the code
+   *   `team_limit`, at once if the team is at a limit.
    * @throws InvalidArgumentError If the size or timeout is beyond the server's limits, or `network`,
    *   `lifecycle` or `volumeMounts` has an unknown key or a wrong value.
    */
@@ -169,6 +171,10 @@ export class Sandbox extends SandboxApi {
 
   async getEgressLog(opts?: ConnectionOpts): Promise<info.SandboxEgressEntry[]> {
     return SandboxApi.getEgressLog(this.sandboxId, this.own(opts))
+  }
+
+  async getTranscript(opts?: ConnectionOpts): Promise<TranscriptEntry[]> {
+    return SandboxApi.getTranscript(this.sandboxId, this.own(opts))
   }
 
   async getInfo(opts?: ConnectionOpts): Promise<info.SandboxInfo> {

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from sandlot._async.native.backend import run_blocking, sleep
 from sandlot._async.net.pool import AsyncResponse, request
+from sandlot._async.net.stream import AsyncStream
 from sandlot._local import SetupError
 from sandlot._shared import failures
 from sandlot._shared.call import Busy, Call, answered
@@ -72,10 +73,11 @@ async def send(
     target: str,
     headers: Mapping[str, str],
     body: bytes | AsyncIterator[bytes] = b"",
+    on_stream: Callable[[AsyncStream], None] | None = None,
 ) -> AsyncResponse:
     """One try. Any status but success is raised."""
     call.route, began = route, time.monotonic()
-    response = await request(route, method, target, headers, body, call.patience)
+    response = await request(route, method, target, headers, body, call.patience, on_stream)
     answered.add(route)
     if logger := call.config.logger:
         took, path = (time.monotonic() - began) * 1000, target.partition("?")[0]

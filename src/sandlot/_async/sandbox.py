@@ -58,7 +58,12 @@ if TYPE_CHECKING:
     from sandlot._async.git import AsyncGit
     from sandlot._async.native.forward import AsyncForward
     from sandlot._async.native.pty import AsyncPty
+    from sandlot._shared.history import TranscriptEntry
     from sandlot._shared.template.logs import OnLogs
+
+_TRANSCRIPT_HINTS = {
+    "sandbox_not_found": "It may have ended too long ago. `sandlot history` shows those on record."
+}
 
 
 async def _open(call: Call, body: Mapping[str, object], on_logs: "OnLogs | None") -> dict[str, Any]:
@@ -176,6 +181,7 @@ class AsyncSandbox(AsyncInterpreting, AsyncPausing, AsyncSnapshotting):
         cpu_count: int | None = None,
         memory_mb: int | None = None,
         auto_pause: bool = False,
+        transcript: bool = False,
         on_build_logs: "OnLogs | None" = None,
         **opts: Unpack[ConnectionOptions],
     ) -> Self:
@@ -199,6 +205,7 @@ class AsyncSandbox(AsyncInterpreting, AsyncPausing, AsyncSnapshotting):
             cpu_count: By default the server's, 2.
             memory_mb: By default the server's, 1024.
             auto_pause: E2B's old spelling of `lifecycle={"on_timeout": "pause"}`.
+            transcript: Has it keep a list of its commands, cells and egress, for `get_transcript`.
             on_build_logs: Gets the log of such a build. By default its steps go to `logger` if
                 there is one, and otherwise to stderr.
 
@@ -207,7 +214,8 @@ class AsyncSandbox(AsyncInterpreting, AsyncPausing, AsyncSnapshotting):
             TemplateNotFoundException: If there is no such template or snapshot.
             BuildException: If the template had to be built, and that failed.
             VolumeNotFoundException: If there is no such volume.
-            RateLimitException: If the host stays full through all the retries.
+            RateLimitException: If the host stays full through all the retries, or with the code
+                `team_limit`, at once if the team is at a limit.
             InvalidArgumentException: If the size or timeout is beyond the server's limits, or
                 `network`, `lifecycle` or `volume_mounts` has an unknown key or a wrong value.
             UnsupportedException: For `mcp` or `iam`.
@@ -230,6 +238,7 @@ class AsyncSandbox(AsyncInterpreting, AsyncPausing, AsyncSnapshotting):
                 "allow_internet_access": allow_internet_access,
                 "cpuCount": cpu_count,
                 "memoryMB": memory_mb,
+                "transcript": transcript or None,
                 "network": network_messages.for_create(network),
                 "iam": bool(iam) or None,  # which the server refuses, with its reason
                 "volumeMounts": mount_fields(volume_mounts or {}) or None,
@@ -406,6 +415,32 @@ class AsyncSandbox(AsyncInterpreting, AsyncPausing, AsyncSnapshotting):
             self._path("/v2", f"/logs{span}"),
             lambda reply: [*map(SandboxLogEntry._parse, reply["logs"])],
         )
+
+    @by_id
+    async def get_transcript(self, **opts: Unpack[ApiParams]) -> "builtins.list[TranscriptEntry]":
+        """Its commands, cells and egress, oldest first. They last while it is in the `History`.
+
+        Raises:
+            SandboxException: With the code `failed_precondition`, if it keeps no transcript.
+        """
+        from sandlot._shared.history import parse_entry
+
+        entries: builtins.list[TranscriptEntry] = []
+        token: str | None = None
+
+        def turn_page(headers: Mapping[str, str]) -> None:
+            nonlocal token
+            token = headers.get("x-next-token")
+
+        while True:
+            call = await self._call("get_transcript", opts)
+            call.hints = _TRANSCRIPT_HINTS
+            path = self._path("/sandlot/v1", "/transcript" + http.query(nextToken=token))
+            entries += await control(
+                call, "GET", path, lambda reply: [*map(parse_entry, reply)], on_headers=turn_page
+            )
+            if not token:
+                return entries
 
     async def is_running(self, request_timeout: float | None = None) -> bool:
         """False if it has ended or is paused. A server that cannot be reached raises instead."""

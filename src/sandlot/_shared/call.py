@@ -38,6 +38,10 @@ class Interrupted(Busy):
     """The sandbox is being paused or saved. The server holds the next try until that is done."""
 
 
+class Throttled(Busy):
+    """The team has made too many requests. Nothing of this one was done."""
+
+
 class Call:
     hints: Mapping[str, str] = {}  # by code, where this operation has a better one than the usual
     refusal: type[SandlotException] | None = None  # where E2B has one error for most refusals
@@ -149,14 +153,17 @@ class Call:
         delay = min(policy.backoff * 2.0 ** min(self._failures, 60), policy.max_backoff)
         delay *= 0.75 + os.urandom(1)[0] / 1020  # so that many clients do not come back together
         delay = max(delay, problem.retry_after) if isinstance(problem, Busy) else delay
-        if self._failures >= allowed or delay >= left or isinstance(problem, Refused):
+        # Many callers may be waiting for each turn, so by default only the deadline ends that.
+        counts = self.config.chose_retries or not isinstance(problem, Throttled)
+        is_spent = counts and self._failures >= allowed
+        if is_spent or delay >= left or isinstance(problem, Refused):
             raise self.final(problem) from None
 
-        self._failures += 1
-        self.may_have_acted |= not isinstance(problem, Unconnected)
+        self._failures += counts
+        self.may_have_acted |= not isinstance(problem, Unconnected | Throttled)
         if logger := self.config.logger:
             logger.warning(
-                "%s: %s; retry %d in %.2f s", self.operation, problem, self._failures, delay
+                "%s: %s; retry %d in %.2f s", self.operation, problem, self._failures or 1, delay
             )
         return delay
 

@@ -1,5 +1,6 @@
 """Which server to use, and how to talk to it."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ ProxyTypes = Any
 DEFAULT_REQUEST_TIMEOUT = 60.0
 MAX_SECONDS = 100 * 24 * 3600  # fits in Connect's ten digits of milliseconds
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_TEAM = re.compile(r"[a-z0-9_-]{0,63}")
 _FRAMING = {"host", "content-length", "transfer-encoding", "connection"}
 
 
@@ -56,6 +58,8 @@ class ConnectionOptions(TypedDict, total=False):
     """The server. By default `SANDLOT_URL`, else the saved login, else the local server."""
     api_key: str | None
     """By default `SANDLOT_API_KEY`, else the saved or local key of that server."""
+    team: str | None
+    """The team that an administrator's key acts for. By default `SANDLOT_TEAM`; "" is its own."""
     sandbox_url: str | None
     """Where commands and files go, if not to `api_url`."""
     domain: str | None
@@ -156,7 +160,16 @@ class ConnectionConfig:
         self.sandbox_headers = {"user-agent": f"sandlot-python/{__version__}"}
         self.sandbox_headers |= checked_headers(opts.get("headers"))
         self.headers = self.sandbox_headers | checked_headers(opts.get("api_headers"))
-        self._options = merged({"api_url": self.api_url, "api_key": self.api_key}, opts)
+        team = opts.get("team")
+        self.team = os.environ.get("SANDLOT_TEAM", "") if team is None else team
+        if not (isinstance(self.team, str) and _TEAM.fullmatch(self.team)):
+            raise InvalidArgumentException(
+                "team and SANDLOT_TEAM take a team's name: lower-case letters, digits, _ and -"
+            )
+        if self.team:
+            self.headers["sandlot-team"] = self.team
+        found: ApiParams = {"api_url": self.api_url, "api_key": self.api_key, "team": self.team}
+        self._options = merged(found, opts)
 
     def get_api_params(self, **opts: Unpack[ApiParams]) -> ApiParams:
         """The options that lead another call to the same server, with `opts` on top."""

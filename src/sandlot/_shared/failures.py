@@ -1,11 +1,12 @@
 """The server's refusals, in REST's and RPC's shapes, as the SDK's errors."""
 
 import json
+import re
 import time
 from collections.abc import Mapping
 
 from sandlot import exceptions as errors
-from sandlot._shared.call import Busy, Call, Interrupted
+from sandlot._shared.call import Busy, Call, Interrupted, Throttled
 
 PAUSED = "sandbox_paused"
 
@@ -45,6 +46,13 @@ _HINTS = {
     "restore_failed": 'To start it from its files alone, call `connect(on_resume="reboot")`.',
     PAUSED: "Resume it with `connect()`.",
 }
+_TEAM_HINTS = {
+    "rate_limited": "Make fewer calls at once, or pass a larger `request_timeout` to wait longer.",
+    "team_limit": "End or delete what the team no longer needs (`sandlot team info` shows its "
+    "usage), or have an administrator raise the limit with `sandlot team update`.",
+}
+_NO_TEAM = re.compile(r"team '.*' was not found")
+_ADMINS_ONLY = "only an administrator's key"
 _PAUSED_KINDS: dict[int | None, type[errors.SandlotException]] = {
     404: errors.SandboxNotFoundException,
     409: errors.SandboxException,
@@ -63,6 +71,18 @@ def from_code(
     if code in ("unavailable", "canceled"):
         error = call.error(errors.SandboxUnreachableException, message, status_code=status)
         return Interrupted(error) if _INTERRUPTED in message else Busy(error)
+    if hint := _TEAM_HINTS.get(code):
+        limit = errors.RateLimitException
+        return call.error(limit, message, code=code, hint=hint, status_code=status)
+    # Any call can be for a team that is not there, which must not pass for a missing sandbox.
+    if status == 404 and _NO_TEAM.fullmatch(message):
+        return call.error(errors.TeamNotFoundException, message, status_code=status)
+    if status == 403 and message.startswith(_ADMINS_ONLY):
+        hint = (
+            "Use an administrator's key, such as the one that `sandlot env` prints on the server."
+        )
+        refusal = call.refusal or errors.SandboxException
+        return call.error(refusal, message, code=code, hint=hint, status_code=status)
     if call.refusal and code not in ("not_found", "unauthenticated", "resource_exhausted"):
         if status == 409 and "already exists" in message:
             code = "already_exists"
@@ -82,8 +102,12 @@ def from_response(
         code, message = said.get("error_code") or said["code"], str(said["message"])
     except (ValueError, KeyError, AttributeError, RecursionError):
         code, message = None, f"{call.route.authority} answered with HTTP status {status}"
+    wait = headers.get("retry-after", "0")
     if isinstance(code, str):
-        return from_code(call, code, message, status)
+        failure = from_code(call, code, message, status)
+        if code == "rate_limited" and not isinstance(failure, Busy):
+            return Throttled(failure, _retry_after(wait))
+        return failure
     if status == 502 and code and _GONE in message:
         return from_code(call, "unavailable", message, status)
     if status in (429, 502, 503, 504):
@@ -93,7 +117,7 @@ def from_response(
         error = call.error(kind, message, status_code=status)
         if status == 503 and _INTERRUPTED in message:
             return Interrupted(error)
-        return Busy(error, _retry_after(headers.get("retry-after", "0")))
+        return Busy(error, _retry_after(wait))
     if code is None:  # a proxy's 404 must not pass for a missing file or sandbox
         return stranger(call, message, status)
     return from_code(call, _STATUSES.get(status, "internal"), message, status)

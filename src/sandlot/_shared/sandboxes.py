@@ -24,6 +24,23 @@ def whole(seconds: float) -> float:
     return math.ceil(seconds) if isinstance(seconds, float) and math.isfinite(seconds) else seconds
 
 
+def moment(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+def spelled(time: datetime | None) -> str | None:
+    """Without a time zone, it is local."""
+    return None if time is None else (time if time.tzinfo else time.astimezone()).isoformat()
+
+
+def metadata_filter(metadata: dict[str, str] | None) -> str | None:
+    def escaped(text: str) -> str:  # twice here and once more in the URL, as E2B has it
+        return quote(quote(text, safe=""), safe="")
+
+    pairs = (f"{escaped(key)}={escaped(value)}" for key, value in (metadata or {}).items())
+    return "&".join(pairs) or None
+
+
 class SandboxInfoLifecycle(TypedDict):
     on_timeout: Literal["pause", "kill"]
     auto_resume: bool
@@ -63,6 +80,9 @@ class SandboxInfo:
     pause_state: SandboxPauseState | None = None
     pause_note: str | None = None
     """Why it stays frozen, or lost its memory. From `get_info`, not from `list`."""
+    build_id: str | None = None
+    """The build of the template that it runs."""
+    has_transcript: bool = False
 
     @classmethod
     def _parse(cls, data: dict[str, Any]) -> Self:
@@ -71,7 +91,6 @@ class SandboxInfo:
             auto_resume=data["lifecycle"]["autoResume"],
             paused_retention=data["pausedRetentionSeconds"],
         )
-        expiry = data.get("expiresAt")
         return cls(
             sandbox_id=data["sandboxID"],
             sandbox_domain=data.get("domain"),
@@ -88,10 +107,12 @@ class SandboxInfo:
             network=network_messages.parse(data["network"]) if "network" in data else None,
             lifecycle=lifecycle,
             volume_mounts=[*map(_mount, data["volumeMounts"])],
-            paused_expires_at=datetime.fromisoformat(expiry) if expiry else None,
+            paused_expires_at=moment(data.get("expiresAt")),
             pause_mode=data.get("pauseMode"),
             pause_state=data.get("pauseState"),
             pause_note=data.get("pauseNote"),
+            build_id=data.get("buildID"),
+            has_transcript=data.get("hasTranscript", False),
         )
 
 
@@ -146,14 +167,9 @@ class SandboxQuery:
     template: str | None = None
 
     def _parameters(self) -> dict[str, str | None]:
-        def escaped(text: str) -> str:  # twice here and once more in the URL, as E2B has it
-            return quote(quote(text, safe=""), safe="")
-
-        after = self.started_after
-        pairs = (f"{escaped(key)}={escaped(value)}" for key, value in (self.metadata or {}).items())
         return {
-            "metadata": "&".join(pairs) or None,
+            "metadata": metadata_filter(self.metadata),
             "state": ",".join(self.state or ()) or None,
-            "startedAfter": after.astimezone().isoformat() if after else None,
+            "startedAfter": spelled(self.started_after),
             "template": self.template,
         }

@@ -15,6 +15,7 @@ from sandlot._shared.discovery import NotRunning
 from sandlot._shared.http import Broken, Route
 from sandlot._sync.native.backend import run_blocking, sleep
 from sandlot._sync.net.pool import Response, request
+from sandlot._sync.net.stream import Stream
 from sandlot.exceptions import ConfigurationException, SandlotException
 
 MAX_REPLY = 256 << 20
@@ -73,10 +74,11 @@ def send(
     target: str,
     headers: Mapping[str, str],
     body: bytes | Iterator[bytes] = b"",
+    on_stream: Callable[[Stream], None] | None = None,
 ) -> Response:
     """One try. Any status but success is raised."""
     call.route, began = route, time.monotonic()
-    response = request(route, method, target, headers, body, call.patience)
+    response = request(route, method, target, headers, body, call.patience, on_stream)
     answered.add(route)
     if logger := call.config.logger:
         took, path = (time.monotonic() - began) * 1000, target.partition("?")[0]

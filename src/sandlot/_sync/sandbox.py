@@ -54,12 +54,17 @@ from sandlot.exceptions import (
 if TYPE_CHECKING:
     from logging import Logger
 
+    from sandlot._shared.history import TranscriptEntry
     from sandlot._shared.template.logs import OnLogs
     from sandlot._sync.commands import Commands
     from sandlot._sync.files import Filesystem
     from sandlot._sync.git import Git
     from sandlot._sync.native.forward import Forward
     from sandlot._sync.native.pty import Pty
+
+_TRANSCRIPT_HINTS = {
+    "sandbox_not_found": "It may have ended too long ago. `sandlot history` shows those on record."
+}
 
 
 def _open(call: Call, body: Mapping[str, object], on_logs: "OnLogs | None") -> dict[str, Any]:
@@ -177,6 +182,7 @@ class Sandbox(Interpreting, Pausing, Snapshotting):
         cpu_count: int | None = None,
         memory_mb: int | None = None,
         auto_pause: bool = False,
+        transcript: bool = False,
         on_build_logs: "OnLogs | None" = None,
         **opts: Unpack[ConnectionOptions],
     ) -> Self:
@@ -200,6 +206,7 @@ class Sandbox(Interpreting, Pausing, Snapshotting):
             cpu_count: By default the server's, 2.
             memory_mb: By default the server's, 1024.
             auto_pause: E2B's old spelling of `lifecycle={"on_timeout": "pause"}`.
+            transcript: Has it keep a list of its commands, cells and egress, for `get_transcript`.
             on_build_logs: Gets the log of such a build. By default its steps go to `logger` if
                 there is one, and otherwise to stderr.
 
@@ -208,7 +215,8 @@ class Sandbox(Interpreting, Pausing, Snapshotting):
             TemplateNotFoundException: If there is no such template or snapshot.
             BuildException: If the template had to be built, and that failed.
             VolumeNotFoundException: If there is no such volume.
-            RateLimitException: If the host stays full through all the retries.
+            RateLimitException: If the host stays full through all the retries, or with the code
+                `team_limit`, at once if the team is at a limit.
             InvalidArgumentException: If the size or timeout is beyond the server's limits, or
                 `network`, `lifecycle` or `volume_mounts` has an unknown key or a wrong value.
             UnsupportedException: For `mcp` or `iam`.
@@ -231,6 +239,7 @@ class Sandbox(Interpreting, Pausing, Snapshotting):
                 "allow_internet_access": allow_internet_access,
                 "cpuCount": cpu_count,
                 "memoryMB": memory_mb,
+                "transcript": transcript or None,
                 "network": network_messages.for_create(network),
                 "iam": bool(iam) or None,  # which the server refuses, with its reason
                 "volumeMounts": mount_fields(volume_mounts or {}) or None,
@@ -401,6 +410,32 @@ class Sandbox(Interpreting, Pausing, Snapshotting):
             self._path("/v2", f"/logs{span}"),
             lambda reply: [*map(SandboxLogEntry._parse, reply["logs"])],
         )
+
+    @by_id
+    def get_transcript(self, **opts: Unpack[ApiParams]) -> "builtins.list[TranscriptEntry]":
+        """Its commands, cells and egress, oldest first. They last while it is in the `History`.
+
+        Raises:
+            SandboxException: With the code `failed_precondition`, if it keeps no transcript.
+        """
+        from sandlot._shared.history import parse_entry
+
+        entries: builtins.list[TranscriptEntry] = []
+        token: str | None = None
+
+        def turn_page(headers: Mapping[str, str]) -> None:
+            nonlocal token
+            token = headers.get("x-next-token")
+
+        while True:
+            call = self._call("get_transcript", opts)
+            call.hints = _TRANSCRIPT_HINTS
+            path = self._path("/sandlot/v1", "/transcript" + http.query(nextToken=token))
+            entries += control(
+                call, "GET", path, lambda reply: [*map(parse_entry, reply)], on_headers=turn_page
+            )
+            if not token:
+                return entries
 
     def is_running(self, request_timeout: float | None = None) -> bool:
         """False if it has ended or is paused. A server that cannot be reached raises instead."""

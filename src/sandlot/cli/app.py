@@ -17,6 +17,11 @@ _MODULES = {
     "snapshot": "snapshot",
     "volume": "volume",
     "secret": "secret",
+    "events": "events",
+    "history": "history",
+    "webhook": "webhook",
+    "team": "team",
+    "key": "key",
     "mcp": "mcp",
     "df": "disk",
     "auth": "auth",
@@ -26,7 +31,19 @@ _MODULES = {
     "serve": "server",
     "doctor": "server",
 }
-_GROUPS = ("", "sandbox", "sandbox snapshot", "template", "snapshot", "volume", "secret", "auth")
+_GROUPS = (
+    "",
+    "sandbox",
+    "sandbox snapshot",
+    "template",
+    "snapshot",
+    "volume",
+    "secret",
+    "auth",
+    "team",
+    "key",
+    "webhook",
+)
 
 # Typer does not export its UsageError, whose module depends on the version.
 _UsageError: Any = typer.BadParameter.__base__

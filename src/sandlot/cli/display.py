@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from datetime import datetime
 from enum import Enum
@@ -41,6 +41,10 @@ def table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> N
     with console.capture() as capture:
         console.print(grid)
     stdio.emit("".join(f"{line.rstrip()}\n" for line in capture.get().splitlines()))
+
+
+def pairs(metadata: Mapping[str, str]) -> list[str]:
+    return [f"{key}={value}" for key, value in metadata.items()]
 
 
 def span(seconds: float) -> str:

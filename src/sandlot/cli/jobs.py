@@ -51,6 +51,7 @@ def in_throwaway(
     cpus: int | None = None,
     memory: int | None = None,
     volume: list[str] | None = None,
+    transcript: bool | None = None,
     **options: Unpack[ThrowawayOptions],
 ) -> int:
     if ignore and copy is None:
@@ -66,6 +67,7 @@ def in_throwaway(
         volume_mounts=mounts.parse(volume),
         cpu_count=cpus,
         memory_mb=memory,
+        transcript=bool(transcript),
     )
     with lease.throwaway(create) as sandbox:
         if copy is not None:

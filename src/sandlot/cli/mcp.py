@@ -105,6 +105,7 @@ def mcp(
     cpus: options.Cpus = None,
     memory: options.Memory = None,
     volume: options.Volumes = None,
+    transcript: options.Transcript = None,
     no_internet: options.NoInternet = None,
     allow: options.Allow = None,
     deny: options.Deny = None,
@@ -154,7 +155,7 @@ def mcp(
     if sandbox:
         reason = "with --sandbox, which exists already"
         _refuse(reason, template=template, copy=copy, env=env, env_file=env_file, **network)
-        _refuse(reason, cpus=cpus, memory=memory, volume=volume)
+        _refuse(reason, cpus=cpus, memory=memory, volume=volume, transcript=transcript)
     creation = {
         "envs": variables.gather(env, env_file),
         "allow_internet_access": not no_internet,
@@ -162,6 +163,7 @@ def mcp(
         "volume_mounts": mounts.parse(volume),
         "cpu_count": cpus,
         "memory_mb": memory,
+        "transcript": bool(transcript),
     }
     if not (find_spec("mcp") and find_spec("mcp_types")):  # the second came with version 2
         raise Failure(

@@ -36,6 +36,10 @@ def labels(pairs: Iterable[str] | None) -> dict[str, str]:
     return found
 
 
+def event_types(given: Iterable[str] | None) -> list[str]:
+    return [each for value in given or () for each in value.split(",")]
+
+
 SandboxId = Annotated[
     str, typer.Argument(metavar="ID", help="The sandbox.", autocompletion=completion.sandbox_ids)
 ]
@@ -152,6 +156,25 @@ Retention = Annotated[
 ]
 FilesOnly = Annotated[
     bool, typer.Option("--files-only", help="Keep its files, but not its memory or processes.")
+]
+Transcript = Annotated[
+    bool | None, typer.Option("--transcript", help="Keep a list of its commands, cells and egress.")
+]
+WithTemplate = Annotated[
+    str | None, typer.Option("--template", "-t", help="Only those made from this template.")
+]
+WithMetadata = Annotated[
+    list[str] | None,
+    typer.Option("--metadata", "-m", metavar="KEY=VALUE", help="Only those with this label."),
+]
+EventTypes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--type", metavar="TYPE", help="Only this type or family: sandbox.ended, sandbox."
+    ),
+]
+AllTeams = Annotated[
+    bool, typer.Option("--all-teams", help="Every team's, with an administrator's key.")
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only the ids.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from sandlot import Secret, SecretException, SecretInfo, SecretNotFoundException
-from sandlot.cli import display, hidden, options, stdio
+from sandlot.cli import display, hidden, options, removal, stdio
 from sandlot.cli.errors import Failure, UsageFailure
 
 _group = typer.Typer(help="Store values that sandboxes can send but never read.")
@@ -99,11 +99,4 @@ def info(name: Name, as_json: options.Json = False) -> None:
 @_group.command()
 def rm(names: Annotated[list[str], typer.Argument(metavar="NAME", help="The secrets.")]) -> int:
     """Delete secrets, so that requests that use them are refused. Prints the name of each."""
-    missed = False
-    for name in dict.fromkeys(names):
-        if Secret.destroy(name):
-            stdio.say(name)
-        else:
-            missed = True
-            stdio.warn(f"there is no secret {name}", SecretNotFoundException.hint)
-    return 1 if missed else 0
+    return removal.each("secret", names, Secret.destroy, SecretNotFoundException.hint)

@@ -49,6 +49,7 @@ RUN_OPTIONS = EXEC_OPTIONS | _by_flag(
         "--cpus": _Option("cpus", int),
         "--memory": _Option("memory", quantities.mebibytes),
         "--volume -v": _Option("volume", str, repeats=True),
+        "--transcript": _Option("transcript", True),
         "--no-internet": _Option("no_internet", True),
         "--allow": _Option("allow", str, repeats=True),
         "--deny": _Option("deny", str, repeats=True),

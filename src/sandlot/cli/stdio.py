@@ -46,6 +46,12 @@ def tell(line: str, *, bold: bool = False) -> None:
         print(f"\x1b[1m{shown}\x1b[0m" if is_styled else shown, file=sys.stderr, flush=True)
 
 
+def remark(line: str) -> None:
+    """Explains a result to a person who sees it. A script that captures it hears nothing."""
+    if os.isatty(STDOUT):
+        tell(line)
+
+
 def warn(message: str, hint: str = "") -> None:
     lines = filter(None, (f"sandlot: {message}", hint))
     with suppress(OSError):

@@ -1,13 +1,14 @@
 """Requests, on connections that are kept for the next. A connection has one user at a time."""
 
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from sandlot._async.native.backend import idle_connections
 from sandlot._async.net.dial import dial
 from sandlot._async.net.http1 import AsyncHttp1, Patience
+from sandlot._async.net.stream import AsyncStream
 from sandlot._shared.http import Broken, Route
 
 if TYPE_CHECKING:
@@ -93,10 +94,13 @@ async def request(
     headers: Mapping[str, str],
     body: bytes | AsyncIterator[bytes],
     patience: Patience,
+    on_stream: Callable[[AsyncStream], None] | None = None,
 ) -> AsyncResponse:
-    """One try. Raises `Broken`, or whatever `body` raises."""
+    """One try. Raises `Broken`, or whatever `body` raises. Closing the stream breaks it off."""
     connection = _take_idle(route) or await _open(route, patience)
     try:
+        if on_stream:
+            on_stream(connection.stream)
         await connection.exchange(method, target, headers, body, patience)
     except BaseException:
         connection.stream.close()

@@ -2,7 +2,7 @@
 """Requests, on connections that are kept for the next. A connection has one user at a time."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ from sandlot._shared.http import Broken, Route
 from sandlot._sync.native.backend import idle_connections
 from sandlot._sync.net.dial import dial
 from sandlot._sync.net.http1 import Http1, Patience
+from sandlot._sync.net.stream import Stream
 
 if TYPE_CHECKING:
     from sandlot._sync.net.http2 import Http2
@@ -94,10 +95,13 @@ def request(
     headers: Mapping[str, str],
     body: bytes | Iterator[bytes],
     patience: Patience,
+    on_stream: Callable[[Stream], None] | None = None,
 ) -> Response:
-    """One try. Raises `Broken`, or whatever `body` raises."""
+    """One try. Raises `Broken`, or whatever `body` raises. Closing the stream breaks it off."""
     connection = _take_idle(route) or _open(route, patience)
     try:
+        if on_stream:
+            on_stream(connection.stream)
         connection.exchange(method, target, headers, body, patience)
     except BaseException:
         connection.stream.close()

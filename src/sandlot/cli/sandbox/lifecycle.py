@@ -1,7 +1,7 @@
 """`sandlot sandbox create | list | info | resize | kill`."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -12,13 +12,6 @@ from sandlot.cli import completion, display, mounts, options, policy, removal, s
 
 app = typer.Typer()
 
-WithTemplate = Annotated[
-    str | None, typer.Option("--template", "-t", help="Only those made from this template.")
-]
-WithMetadata = Annotated[
-    list[str] | None,
-    typer.Option("--metadata", "-m", metavar="KEY=VALUE", help="Only those with this label."),
-]
 WithState = Annotated[
     SandboxState | None, typer.Option("--state", "-s", help="Only those in this state.")
 ]
@@ -50,10 +43,6 @@ def _lifecycle(
     if retention is not None:
         lifecycle["paused_retention"] = math.ceil(retention)
     return lifecycle
-
-
-def _pairs(metadata: Mapping[str, str]) -> list[str]:
-    return [f"{key}={value}" for key, value in metadata.items()]
 
 
 def _left(info: SandboxInfo) -> str:
@@ -117,6 +106,7 @@ def create(
     private: Annotated[
         bool, typer.Option("--private", help="Require a token or a signed link for its ports.")
     ] = False,
+    transcript: options.Transcript = None,
     as_json: options.Json = False,
 ) -> None:
     """Start a sandbox, and print its id."""
@@ -134,6 +124,7 @@ def create(
         volume_mounts=mounts.parse(volume),
         cpu_count=cpus,
         memory_mb=memory,
+        transcript=bool(transcript),
     )
     if as_json:
         display.as_json(sandbox.get_info())
@@ -143,8 +134,8 @@ def create(
 
 @app.command("list")
 def list_(
-    template: WithTemplate = None,
-    metadata: WithMetadata = None,
+    template: options.WithTemplate = None,
+    metadata: options.WithMetadata = None,
     state: WithState = None,
     quiet: options.Quiet = False,
     as_json: options.Json = False,
@@ -166,7 +157,7 @@ def list_(
                 display.size(each.memory_mb << 20),
                 _age(each),
                 _left(each),
-                " ".join(_pairs(each.metadata)),
+                " ".join(display.pairs(each.metadata)),
             )
             for each in found
         )
@@ -192,8 +183,9 @@ def info(sandbox_id: options.SandboxId, as_json: options.Json = False) -> None:
         ("Memory", display.size(found.memory_mb << 20)),
         ("Started", f"{display.moment(found.started_at)} ({_age(found)} ago)"),
         *_future(found),
+        *([("Transcript", "yes")] if found.has_transcript else []),
         *(("Volume", mounts.spelled(each)) for each in found.volume_mounts),
-        *(("Metadata", pair) for pair in _pairs(found.metadata)),
+        *(("Metadata", pair) for pair in display.pairs(found.metadata)),
     ]
     display.table(None, rows)
 
@@ -217,8 +209,8 @@ def kill(
     every: Annotated[
         bool, typer.Option("--all", help="All that `list` would show, paused ones too.")
     ] = False,
-    template: WithTemplate = None,
-    metadata: WithMetadata = None,
+    template: options.WithTemplate = None,
+    metadata: options.WithMetadata = None,
     state: WithState = None,
 ) -> int:
     """End sandboxes, paused or not, and delete their data. Prints the id of each."""

@@ -1,0 +1,93 @@
+"""Sandboxes that have ended."""
+
+import builtins
+from datetime import datetime
+from typing import Unpack
+
+from sandlot._async.bound import AsyncBound
+from sandlot._async.connection import control
+from sandlot._async.paginator import _Paginator
+from sandlot._shared import http
+from sandlot._shared.call import Call
+from sandlot._shared.config import ApiParams, merged
+from sandlot._shared.history import EndedSandbox, HistoryQuery, HistoryTotal
+from sandlot._shared.sandboxes import spelled
+from sandlot._shared.teams import named
+from sandlot.exceptions import SandboxException, SandboxNotFoundException
+
+_PATH = "/sandlot/v1/history"
+_HINTS = {"sandbox_not_found": "It may not have ended. `sandlot history` shows those that have."}
+
+
+class AsyncHistoryPaginator(_Paginator[EndedSandbox]):
+    """Iterate over it for every sandbox, or call `next_items` while `has_next` is true."""
+
+    _operation = "History.list"
+    _error = SandboxException
+
+    def __init__(
+        self,
+        query: HistoryQuery | None = None,
+        limit: int | None = None,
+        next_token: str | None = None,
+        **opts: Unpack[ApiParams],
+    ) -> None:
+        super().__init__(limit, next_token, **opts)
+        self.query = query
+
+    async def _page(self, call: Call) -> list[EndedSandbox]:
+        filters = (self.query or HistoryQuery())._parameters()
+        return await self._get(call, _PATH, EndedSandbox._parse, **filters)
+
+
+class AsyncHistory(AsyncBound):
+    """The team's ended sandboxes, for the server's `history_days`. Each call takes `ApiParams`."""
+
+    @classmethod
+    def list(
+        cls,
+        query: HistoryQuery | None = None,
+        limit: int | None = None,
+        next_token: str | None = None,
+        **opts: Unpack[ApiParams],
+    ) -> AsyncHistoryPaginator:
+        """Lists them, the last to end first, in pages of `limit`: 100 at most."""
+        return AsyncHistoryPaginator(query, limit, next_token, **merged(cls._bound, opts))
+
+    @classmethod
+    async def get_info(cls, sandbox_id: str, **opts: Unpack[ApiParams]) -> EndedSandbox:
+        """Its template's build, why it ended, and what it used.
+
+        Raises:
+            SandboxNotFoundException: If it has not ended, or ended too long ago.
+        """
+        call = await cls._call("History.get_info", opts)
+        call.sandbox_id, call.missing, call.hints = sandbox_id, SandboxNotFoundException, _HINTS
+        if named(call, sandbox_id, "a sandbox's id") == "totals":  # which is another route
+            raise call.error(SandboxNotFoundException, "sandbox totals is not in the history")
+        return await control(call, "GET", f"{_PATH}/{sandbox_id}", EndedSandbox._parse)
+
+    @classmethod
+    async def get_totals(
+        cls, by: str | None = None, query: HistoryQuery | None = None, **opts: Unpack[ApiParams]
+    ) -> builtins.list[HistoryTotal]:
+        """Adds them up for each value of the metadata's key `by`, or without it, all in one.
+
+        Most CPU seconds come first, and there are at most 10,000.
+        """
+        call = await cls._call("History.get_totals", opts)
+        target = f"{_PATH}/totals" + http.query(by=by, **(query or HistoryQuery())._parameters())
+        return await control(call, "GET", target, lambda reply: [*map(HistoryTotal._parse, reply)])
+
+    @classmethod
+    async def prune(cls, ended_before: datetime, **opts: Unpack[ApiParams]) -> int:
+        """Erases every team's that ended before then, with their transcripts, and counts them.
+
+        It needs an administrator's key.
+        """
+        call = await cls._call("History.prune", opts)
+        if not isinstance(ended_before, datetime):  # without one, the server would erase them all
+            raise call.invalid("ended_before must be a datetime")
+        call.holds_on = True
+        target = _PATH + http.query(endedBefore=spelled(ended_before))
+        return await control(call, "DELETE", target, lambda reply: int(reply["sandboxes"]))

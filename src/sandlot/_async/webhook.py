@@ -1,0 +1,66 @@
+"""URLs to which the server posts events."""
+
+import builtins
+from typing import Any, Unpack
+
+from sandlot._async.bound import AsyncBound, removed
+from sandlot._async.connection import control
+from sandlot._shared.config import ApiParams
+from sandlot._shared.events import CreatedWebhook, EventTypes, WebhookInfo, listed
+from sandlot._shared.teams import named
+from sandlot.exceptions import SandboxException
+
+_PATH = "/sandlot/v1/webhooks"
+_PRIVATE_HINT = (
+    "Use a public address, or have the server's operator add this one to `caller_allow`."
+)
+
+
+def _created(reply: Any) -> CreatedWebhook:
+    return CreatedWebhook._parse(reply, secret=reply["secret"])
+
+
+class AsyncWebhook(AsyncBound):
+    """The team's webhooks. Each call takes `ApiParams`."""
+
+    @classmethod
+    async def create(
+        cls,
+        url: str,
+        *,
+        types: EventTypes | None = None,
+        all_teams: bool = False,
+        **opts: Unpack[ApiParams],
+    ) -> CreatedWebhook:
+        """Has each later event posted to `url`: signed, in order and at least once.
+
+        Only this result has the `secret`. A retry takes effect once.
+
+        Args:
+            types: Such as `sandbox.ended`, or families such as `sandbox`. By default all.
+            all_teams: Needs an administrator's key.
+
+        Raises:
+            InvalidArgumentException: For an unknown type, a malformed URL, or a 21st webhook.
+            SandboxException: With the code `permission_denied`, for a private address.
+        """
+        call = await cls._call("Webhook.create", opts)
+        body = {"url": url, "types": listed(types), "allTeams": all_teams}
+        try:
+            return await control(call, "POST", _PATH, _created, body)
+        except SandboxException as error:
+            if "caller_allow" in error.message:
+                error.hint = _PRIVATE_HINT
+            raise
+
+    @classmethod
+    async def list(cls, **opts: Unpack[ApiParams]) -> builtins.list[WebhookInfo]:
+        """Oldest first, with since when each is failing, and why."""
+        call = await cls._call("Webhook.list", opts)
+        return await control(call, "GET", _PATH, lambda reply: [*map(WebhookInfo._parse, reply)])
+
+    @classmethod
+    async def destroy(cls, webhook_id: str, **opts: Unpack[ApiParams]) -> bool:
+        """Deletes it, and sends nothing that was waiting. False if there was none."""
+        call = await cls._call("Webhook.destroy", opts)
+        return await removed(call, f"{_PATH}/" + named(call, webhook_id, "a webhook's id"))
