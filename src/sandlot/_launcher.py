@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
-from sandlot._local import LOCK_FILE, URL_FILE, SetupError, lock_holder
+from sandlot import _systemd
+from sandlot._local import LOCK_FILE, URL_FILE, SetupError, did_not_start, lock_holder
 
 LOG_FILE = "server.log"
 _QUIET_SECONDS = 5
@@ -19,8 +20,13 @@ def start(folder: Path) -> bool:
     """Returns once the folder's server is serving: true if this call started it.
 
     Of several callers, one starts it and the rest wait. A start that takes a while, as the first
-    does, shows the server's log on stderr.
+    does, shows the server's log on stderr. If the service is installed for this folder, that is
+    what starts.
     """
+    if _systemd.serves(folder):
+        if is_stopped := lock_holder(folder / URL_FILE) is None:
+            _systemd.start()
+        return is_stopped
     try:
         folder.mkdir(parents=True, exist_ok=True)
         log = os.open(folder / LOG_FILE, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
@@ -84,15 +90,7 @@ def _launch(folder: Path, follower: _Follower) -> bool:
             if lock_holder(folder / LOCK_FILE) is not None:
                 return False
             follower.log.seek(began)
-            last_words = follower.log.read().decode(errors="replace").strip().splitlines()
-            start = max(
-                (n for n, line in enumerate(last_words) if line.startswith("sandlot: ")), default=-1
-            )
-            reason, *fix = last_words[start:] or ["it was killed"]
-            raise SetupError(
-                f"the local server did not start: {reason.removeprefix('sandlot: ')}",
-                " ".join(fix) or f"`sandlot doctor` checks this machine. The log is {path}.",
-            )
+            raise did_not_start(follower.log.read().decode(errors="replace"), f"The log is {path}.")
         follower.wait()
     return True
 

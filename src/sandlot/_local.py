@@ -114,6 +114,17 @@ def lock_holder(path: Path) -> int | None:
     return None if kind == fcntl.F_UNLCK else int(pid)
 
 
+def did_not_start(log: str, where: str) -> SetupError:
+    """The server's own reason, from its last words."""
+    lines = log.strip().splitlines()
+    start = max((n for n, line in enumerate(lines) if line.startswith("sandlot: ")), default=-1)
+    reason, *fix = lines[start:] or ["it was killed"]
+    return SetupError(
+        f"the local server did not start: {reason.removeprefix('sandlot: ')}",
+        " ".join(fix) or f"`sandlot doctor` checks this machine. {where}",
+    )
+
+
 def local_endpoint(folder: Path, api_key: str | None = None) -> Endpoint:
     """Where the folder's server is, or last was."""
     try:

@@ -1,14 +1,15 @@
-"""`sandlot df`."""
+"""`sandlot df`, and `sandlot prune` beside it."""
 
 from typing import Annotated
 
 import typer
 
 from sandlot import Template
-from sandlot.cli import display, options, stdio
+from sandlot.cli import display, options, prune, stdio
 from sandlot.cli.completion import short_name
 
 app = typer.Typer()
+app.add_typer(prune.app)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`sandlot serve` and `sandlot doctor`. The server is imported late: it only installs on Linux."""
+"""The commands that need the server's code, which is imported late: it only installs on Linux."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 
 from sandlot._local import DEFAULT_CONFIG
+from sandlot.cli import backup
 from sandlot.cli.errors import require_linux
 from sandlot.cli.options import DataDir
 
 app = typer.Typer()
+app.add_typer(backup.app)
 
 Config = Annotated[
     Path | None, typer.Option(help="A TOML file of settings.", show_default=str(DEFAULT_CONFIG))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from sandlot import _systemd
 from sandlot._local import KEY_FILE, LOCK_FILE, URL_FILE, SetupError
 
 
@@ -28,11 +29,8 @@ class DataFolder:
         self.services = root / "services"
         self.cache = root / "cache"  # can be made again
         self.scratch = root / "scratch"  # emptied at each start
-
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        """Makes the folder if need be, and clears what an interrupted server left half made."""
-        private = (
+        self.restoring = root / "restoring"  # there until a restore has finished
+        self.lasting = (
             self.database.parent,
             self.layers,
             self.trust,
@@ -41,10 +39,19 @@ class DataFolder:
             self.volumes,
             self.snapshots,
             self.services,
-            self.cache,
         )
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Makes the folder if need be, and clears what an interrupted server left half made."""
+        private = (*self.lasting, self.cache)
         try:
             self.root.mkdir(parents=True, exist_ok=True)
+            if self.restoring.exists():
+                raise SetupError(
+                    f"a restore into {self.root} has not finished",
+                    "If it was cut off, empty the folder and run `sandlot restore` again.",
+                )
             self._refuse_foreign(*private, self.scratch)
             lock = os.open(self.root / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
@@ -72,6 +79,7 @@ class DataFolder:
             if self.url.exists():
                 with self.url.open("rb+") as file:
                     if file.read() == line and _try_lock(file.fileno()):
+                        _systemd.say_ready()
                         yield
                         return
             # Only if it is wrong, or a reader has locked it: the disk may be full.
