@@ -1072,6 +1072,86 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/sandlot/v1/dashboard/tickets": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Create Dashboard Ticket
+         * @description It can begin one session, and do nothing else.
+         */
+        post: operations["create_dashboard_ticket_sandlot_v1_dashboard_tickets_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/dashboard/sessions": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Begin Dashboard Session
+         * @description X-API-Key holds a key or a ticket. The session acts as that key.
+         */
+        post: operations["begin_dashboard_session_sandlot_v1_dashboard_sessions_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/dashboard/sessions/current": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /**
+         * End Dashboard Session
+         * @description The one in X-API-Key. An API key there is left as it is.
+         */
+        delete: operations["end_dashboard_session_sandlot_v1_dashboard_sessions_current_delete"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/sandboxes/{sandbox_id}/links": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Link To Ports
+         * @description For a browser, and good for an hour. Unlike connecting, this never prolongs or wakes.
+         */
+        get: operations["link_to_ports_sandlot_v1_sandboxes__sandbox_id__links_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
 }
 export type webhooks = Record<string, never>;
 export interface components {
@@ -1385,6 +1465,24 @@ export interface components {
              * @enum {string}
              */
             of: "command" | "cell" | "egress";
+        };
+        /** DashboardPass */
+        DashboardPass: {
+            /**
+             * Token
+             * @description It goes in X-API-Key.
+             */
+            token: string;
+            /**
+             * Team
+             * @description For which the caller was acting.
+             */
+            team: string;
+            /**
+             * Expiresat
+             * Format: date-time
+             */
+            expiresAt: string;
         };
         /** Detail */
         Detail: {
@@ -2072,6 +2170,21 @@ export interface components {
             hibernate?: boolean | null;
         } & {
             [key: string]: unknown;
+        };
+        /** PortLink */
+        PortLink: {
+            /** Port */
+            port: number;
+            /**
+             * Origin
+             * @description Null if the server has no domain.
+             */
+            origin: string | null;
+            /**
+             * Target
+             * @description What follows the origin. For a private port it is signed.
+             */
+            target: string;
         };
         /** Prepared */
         Prepared: {
@@ -5742,6 +5855,160 @@ export interface operations {
                 };
                 content: {
                     "application/json": (components["schemas"]["CommandEntry"] | components["schemas"]["CellEntry"] | components["schemas"]["ConnectionEntry"] | components["schemas"]["CutEntry"])[];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    create_dashboard_ticket_sandlot_v1_dashboard_tickets_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["DashboardPass"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    begin_dashboard_session_sandlot_v1_dashboard_sessions_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["DashboardPass"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    end_dashboard_session_sandlot_v1_dashboard_sessions_current_delete: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    link_to_ports_sandlot_v1_sandboxes__sandbox_id__links_get: {
+        parameters: {
+            query: {
+                port: number[];
+            };
+            header?: never;
+            path: {
+                sandbox_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["PortLink"][];
                 };
             };
             /** @description Client Error */

@@ -14,6 +14,7 @@ from sandlot import __version__
 from sandlot._shared import frames
 from sandlot.server.api import (
     control,
+    dashboard,
     envd,
     errors,
     files,
@@ -198,7 +199,10 @@ class App:
             bearer = {b"x-api-key": key} if scheme.lower() == b"bearer" else {}
             self._keys.admit(bearer | headers).require_admin("read the metrics")
             return await self._monitor.response()(scope, receive, send)
-        scope["caller"] = self._keys.admit(headers)
+        if dashboard.serves(scope):
+            return await (await dashboard.file(scope["path"], headers))(scope, receive, send)
+        signing_in = (scope["method"], scope["path"]) == ("POST", dashboard.SESSIONS)
+        scope["caller"] = self._keys.admit(headers, take_ticket=signing_in)
         body = await read_body(receive, MAX_BODY_BYTES)
         if body is not None:
 

@@ -7,6 +7,7 @@ from starlette.exceptions import HTTPException
 from sandlot import __version__
 from sandlot.server.api import (
     builds,
+    dashboard,
     disk,
     errors,
     events,
@@ -60,6 +61,7 @@ def application(services: Services, files: BuildFiles) -> FastAPI:
     teams.add_routes(app, services.keys, services.quotas, housekeeping, fleet.work)
     events.add_routes(app, services.feed, services.webhooks, fleet.work)
     history.add_routes(app, services.archive, fleet.work)
+    dashboard.add_routes(app, services.keys, fleet, services.tokens, site)
     return app
 
 

@@ -19,6 +19,7 @@ from sandlot.server.model import now
 from sandlot.server.store import Store
 from sandlot.server.store import keys as rows
 from sandlot.server.teams.directory import Teams
+from sandlot.server.teams.passes import Passes
 from sandlot.server.teams.rates import Rates
 from sandlot.server.tenancy import DEFAULT_TEAM, ApiKey
 
@@ -68,6 +69,8 @@ class Keys:
         self._store = store
         self._teams = teams
         self._rates = Rates()
+        self.tickets = Passes("ticket_", seconds=120, per_key=16)
+        self.sessions = Passes("session_", seconds=12 * 3600, per_key=64)
         local = _record(_local_key(folder), _LOCAL_KEY, DEFAULT_TEAM, _LOCAL_KEY, admin=True)
         store.run_now(rows.put, local)
         self._by_digest = {each.digest: each for each in store.run_now(rows.load)}
@@ -80,17 +83,33 @@ class Keys:
         self._rates.forget(team_id)
 
     def is_valid(self, key: bytes) -> bool:
-        return _digest(key) in self._by_digest
+        return _digest(key) in self._by_digest or bool(self.sessions.find(key))
 
-    def admit(self, headers: dict[bytes, bytes]) -> Caller:
+    def _identify(self, given: bytes, take_ticket: bool) -> Caller:
         """The lookup is by hash, so its timing says nothing about any key."""
+        if key := self._by_digest.get(_digest(given)):
+            return Caller(key, key.team_id)
+        if self.sessions.resembles(given):
+            if (session := self.sessions.find(given)) and session.key_digest in self._by_digest:
+                key = self._by_digest[session.key_digest]
+                return Caller(key, key.team_id)
+            raise Unauthenticated("the dashboard session has ended; sign in again")
+        if take_ticket and self.tickets.resembles(given):
+            if (ticket := self.tickets.find(given)) and ticket.key_digest in self._by_digest:
+                return Caller(self._by_digest[ticket.key_digest], ticket.team_id)
+            raise Unauthenticated(
+                "the link has been used or has expired; `sandlot dashboard` makes another"
+            )
+        raise Unauthenticated("the API key is not valid for this server; `sandlot env` prints it")
+
+    def admit(self, headers: dict[bytes, bytes], take_ticket: bool = False) -> Caller:
+        """A dashboard session counts as its key. So does a ticket, once, if `take_ticket`."""
         if not (given := headers.get(b"x-api-key")):
             raise Unauthenticated("an API key is needed in X-API-Key; `sandlot env` prints it")
-        if not (key := self._by_digest.get(_digest(given))):
-            raise Unauthenticated(
-                "the API key is not valid for this server; `sandlot env` prints it"
-            )
-        caller = Caller(key, headers.get(b"sandlot-team", b"").decode("latin-1") or key.team_id)
+        caller = self._identify(given, take_ticket)
+        key = caller.key
+        if team_id := headers.get(b"sandlot-team"):
+            caller = Caller(key, team_id.decode("latin-1"))
         if call := CALL.get():
             call.key_id, call.team_id = key.id, key.team_id
         self._used[key.id] = now()
@@ -102,6 +121,8 @@ class Keys:
             self._teams.get(caller.team_id)
             if call:
                 call.team_id = caller.team_id
+        if take_ticket:
+            self.tickets.end(given)
         return caller
 
     def of_team(self, team_id: str | None) -> list[ApiKey]:
