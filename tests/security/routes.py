@@ -9,6 +9,8 @@ from tests.integration import raw
 from tests.operation.support import V1
 from tests.security.estate import HOOK
 
+TICKETS, SESSIONS = f"{V1}/dashboard/tickets", f"{V1}/dashboard/sessions"
+
 
 @dataclass
 class Call:
@@ -75,6 +77,10 @@ def control(it, mine):
     call(f"GET /v2{sandbox}/logs")
     for path in ("changes", "egress", "transcript"):
         call(f"GET {V1}{sandbox}/{path}")
+    call(f"GET {V1}{sandbox}/links", params={"port": 8000})
+    call(f"POST {TICKETS}", 201)
+    call(f"POST {SESSIONS}", 201)
+    call(f"DELETE {SESSIONS}/current", 204)
 
     for each in templates:
         where = dict.fromkeys(("template", "reference", "name"), each)

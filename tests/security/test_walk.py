@@ -138,6 +138,27 @@ def test_a_teams_key_cannot_act_for_another(it, stranger):
         assert send(stranger[0].api, call, {"Sandlot-Team": it.team})[0] == 403, call
 
 
+def passed(team, route):
+    return {"X-API-Key": ok(team.api.post(route))["token"]}
+
+
+def test_a_dashboard_session_opens_no_more_than_its_key_and_a_ticket_only_a_session(
+    server, it, owner, stranger
+):
+    session, ticket = passed(stranger[0], routes.SESSIONS), passed(owner[0], routes.TICKETS)
+    with server.client() as client:
+        for call in (*routes.control(it, stranger[1]), *routes.of_volume(it.volume)):
+            if routes.SESSIONS not in call.path:
+                assert send(client, call, ticket)[0] == 401, call
+                assert send(client, call, session | {"Sandlot-Team": it.team})[0] == 403, call
+                # By id, since the stranger has by now taken some of the names for itself.
+                if call.stranger >= 400 and not {"secret_name", "volume_name"} & {
+                    *learned(call.path, it)
+                }:
+                    assert send(client, call, session)[0] == call.stranger, call
+        assert ok(client.post(routes.SESSIONS, headers=ticket))["team"] == it.team
+
+
 def test_a_volume_opens_to_no_other_token(server, it, stranger):
     forged = stranger[1].volume_token.replace(stranger[1].volume, it.volume)
     others = [{}, {"Authorization": f"Bearer {forged}"}, *tokens_of(stranger[1])]
@@ -235,5 +256,8 @@ def test_each_request_of_the_walk_succeeds_for_the_owner(server, spender):
     for call in routes.control(it, it):
         if call.path == f"/templates/{it.snapshot}" and call.method == "DELETE":
             estate.kill_all(team)  # what is in use cannot be deleted
+        if call.path.endswith("/export"):  # one on top of base would take a minute to compress
+            bare = building.dockerfile(team, "FROM scratch\nCOPY a /", building.member("a"))
+            call.path = call.path.replace(it.template, building.build(team, **bare).template_id)
         status, text = send(server.api if call.admin else team.api, call)
         assert status < 300, (call, text)
