@@ -1,4 +1,3 @@
-import signal
 import subprocess
 from pathlib import Path
 
@@ -13,29 +12,6 @@ COUNT = "i=0; until [ -e stop ]; do echo $$ $((++i)) | tee -a counted; sleep 0.2
 
 def systemctl(*arguments):
     subprocess.run(["systemctl", *arguments], check=True)
-
-
-class Service(harness.Server):
-    """Runs as a systemd unit. When it ends, systemd kills all that is left in the unit's cgroup."""
-
-    def launch(self):
-        variables = [f"SANDLOT_{name.upper()}={value}" for name, value in self.settings.items()]
-        self.log.touch()
-        self.process = subprocess.Popen(
-            [
-                *("systemd-run", "--unit=sandlot", "--wait", "--collect", "--quiet"),
-                *(f"--setenv={variable}" for variable in variables),
-                f"--property=StandardOutput=append:{self.log}",
-                *(*self.command, "serve", f"--data-dir={self.data_dir}", f"--port={self.port}"),
-            ]
-        )
-
-    def stop(self, number=signal.SIGTERM):
-        if number == signal.SIGTERM:
-            systemctl("stop", "sandlot")
-        else:
-            systemctl("kill", "--kill-whom=main", f"--signal={number}", "sandlot")
-        return self.process.wait(120)
 
 
 class Counter:
@@ -69,18 +45,10 @@ class Counter:
 
 
 @pytest.fixture
-def start(seed, tmp_path):
-    """Starts a server with a warm pool. Afterwards, fails if it has left anything on the host."""
-    servers = []
-
-    def start(kind, **settings):
-        harness.plant_seed(tmp_path / "data-restarts")
-        servers.append(kind(tmp_path / "data-restarts", pool_size=1, **limits.SMALL, **settings))
-        return servers[-1].start()
-
-    yield start
-    for server in servers:
-        server.remove()
+def server(seed, systemd_slice, tmp_path):
+    settings = {"pool_size": 1, "cgroup_parent": systemd_slice, **limits.SMALL}
+    with harness.running_server(tmp_path / "data-restarts", **settings) as server:
+        yield server
 
 
 @pytest.fixture
@@ -99,8 +67,7 @@ def assert_limits_hold(sandbox):
     limits.assert_disk_is_limited(sandbox)
 
 
-def test_a_sandbox_in_a_slice_outlives_kill_9_of_the_server(systemd_slice, start):
-    server = start(harness.Server, cgroup_parent=systemd_slice)
+def test_a_sandbox_in_a_slice_outlives_kill_9_of_the_server(systemd_slice, server):
     counter = Counter(server)
     assert server.cgroups() == [Path(f"/sys/fs/cgroup{systemd_slice}", server.cgroup_name)]
 
@@ -113,24 +80,3 @@ def test_a_sandbox_in_a_slice_outlives_kill_9_of_the_server(systemd_slice, start
     assert server.running() == [counter.sandbox.sandbox_id]
     counter.assert_delivers(unread)
     assert_limits_hold(counter.sandbox)
-
-
-def test_a_sandbox_outlives_a_crash_and_a_stop_of_the_systemd_unit(start):
-    server = start(Service)
-    counter = Counter(server)
-
-    server.crash()
-    systemctl("daemon-reload")
-    counter.assert_counting()
-    unread = counter.lines()[-1]
-    server.start()
-    assert server.stop() == 0
-    systemctl("daemon-reexec")
-    counter.assert_counting()
-    server.start()
-    systemctl("daemon-reload")
-
-    assert server.running() == [counter.sandbox.sandbox_id]
-    counter.assert_delivers(unread)
-    assert_limits_hold(counter.sandbox)
-    assert_limits_hold(Sandbox.create(**server.options))

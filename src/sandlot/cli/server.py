@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from sandlot._local import DEFAULT_CONFIG
-from sandlot.cli import backup
+from sandlot.cli import backup, service
 from sandlot.cli.errors import require_linux
 from sandlot.cli.options import DataDir
 
 app = typer.Typer()
+app.add_typer(service.app)
 app.add_typer(backup.app)
 
 Config = Annotated[
