@@ -80,6 +80,8 @@ def test_a_release_runs_the_main_job_with_no_compiler_and_its_pure_wheel_compile
     assert len(list(out.iterdir())) == 5
     shutil.unpack_archive(pure, tmp_path / "pure", "zip")
     assert not (tmp_path / "pure/sandlot/_prebuilt").exists()
+    for name in ("index.html", "xterm/xterm.js", "xterm/LICENSE"):
+        assert (tmp_path / "pure/sandlot/server/dashboard" / name).stat().st_size
 
     (wheel,) = out.glob(f"*_{platform.machine()}.whl")
     pins = f"--constraint={harness.REPO}/constraints.txt"

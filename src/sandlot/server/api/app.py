@@ -204,6 +204,8 @@ class App:
         signing_in = (scope["method"], scope["path"]) == ("POST", dashboard.SESSIONS)
         scope["caller"] = self._keys.admit(headers, take_ticket=signing_in)
         body = await read_body(receive, MAX_BODY_BYTES)
+        if not (signing_in or self._keys.is_valid(headers[b"x-api-key"])):
+            raise Unauthenticated("the API key was revoked while the request was arriving")
         if body is not None:
 
             async def replay() -> Message:
