@@ -231,19 +231,20 @@ def test_a_webhook_for_all_teams_ends_with_the_key_that_made_it(start_server, re
     assert len(local(server).events(type="webhook.deleted")) == 3
 
 
-@pytest.mark.parametrize("route", ["keys", "webhooks"])
+@pytest.mark.parametrize("route", ["keys", "webhooks", "teams"])
 def test_a_request_held_open_past_its_keys_revocation_leaves_no_way_in(
     start_server, receiver, route
 ):
     server = start_server(caller_allow=receiver.address)
     admin = administrator(local(server))
     hook = {"url": f"http://{receiver.address}/", "allTeams": True}
+    bodies = {"keys": {"admin": True}, "webhooks": hook, "teams": {"name": "late"}}
 
     def slow_body():
         yield b" "
         eventually(lambda: ok(server.api.get(f"{V1}/keys"))[-1]["lastUsedAt"])
         ok(server.api.delete(f"{V1}/keys/{admin.key_id}"))
-        yield json.dumps({"admin": True} if route == "keys" else hook).encode()
+        yield json.dumps(bodies[route]).encode()
 
     headers = {"Content-Type": "application/json"}
     assert admin.api.post(f"{V1}/{route}", content=slow_body(), headers=headers).status_code == 401
