@@ -24,7 +24,7 @@ from tests.network.world import World, inside
 from tests.operation.support import V1, ok
 from tests.pause import guest
 from tests.templates.building import build, step
-from tests.templates.test_services import SERVICE, visit
+from tests.templates.test_services import SERVICE
 
 WRITE = "echo up; while :; do echo $((++i)) | tee -a counted >>/v/counted; sleep 0.01; done"
 
@@ -52,6 +52,14 @@ def receiving():
 def output(*arguments, **options):
     """With no deadline but the test's: the base template alone is 0.8 GiB."""
     return subprocess.check_output([*harness.SANDLOT, *arguments], text=True, **options)
+
+
+def visit(server, template):
+    """Through our SDK: E2B's dials from threads that stay in the namespace of its first use."""
+    with Sandlot(**server.options).Sandbox.create(template) as sandbox:
+        run, variable = guest.run(sandbox, "curl -sf localhost:8000/id").split()
+        assert variable == "built"
+        return run
 
 
 def count(sandbox, path):

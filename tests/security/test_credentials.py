@@ -34,7 +34,7 @@ def control_routes(server, sandbox_id):
         for method in paths[path]
     ]
     others = [
-        "/",
+        "/nowhere",
         "/sandlot/v1/openapi.json",
         "/templates",
         "/files?path=/etc/hostname",
