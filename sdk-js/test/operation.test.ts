@@ -127,7 +127,7 @@ test('a stream misses nothing before it is read, and can be stopped', async ({ m
 test('a stream and a webhook outlast a restart', async ({ onTestFinished }) => {
   const server = await startServer({ pool_size: 0, caller_allow: '127.0.0.1:1' })
   onTestFinished(() => server.stop())
-  const { Events, History, Secret, Webhook } = new Sandlot(server.opts)
+  const { Events, History, Sandbox, Secret, Webhook } = new Sandlot(server.opts)
   const { webhookId, secret } = await Webhook.create('http://127.0.0.1:1/', { types: 'secret' })
   expect(secret).toMatch(/^whsec_/)
   expect((await failure(Webhook.create('http://127.0.0.1:2/'))).hint).toMatch(/public address/)
@@ -145,7 +145,9 @@ test('a stream and a webhook outlast a restart', async ({ onTestFinished }) => {
     false,
   ])
   expect((await failure(History.prune(undefined as never))).code).toBe('invalid_argument')
-  expect(await History.prune(new Date())).toBe(0)
+  await History.prune(new Date()) // of the sandbox that first used the seeded template
+  await (await Sandbox.create()).kill()
+  expect(await History.prune(new Date(Date.now() + 1000))).toBe(1)
 })
 
 test('what a sandbox did stays on record', async ({ member: { History, Sandbox } }) => {
