@@ -30,10 +30,10 @@ def test_python_and_node_are_built_on_first_use(start_server):
 
     with ThreadPoolExecutor() as threads:
         assert list(threads.map(use, ["python", "node", "node"])) == ["42\n"] * 3
-    counts = {
-        each["templateID"]: each["buildCount"] for each in server.api.get("/templates").json()
-    }
-    assert counts == {"base": 1, "python": 1, "node": 1, "code-interpreter-v1": 0}
+    listed = server.api.get("/templates").json()
+    builds = {each["templateID"]: (each["buildCount"], each["buildStatus"]) for each in listed}
+    used = dict.fromkeys(("base", "python", "node"), (1, "ready"))
+    assert builds == used | {"code-interpreter-v1": (1, "waiting")}
 
 
 def test_a_host_that_cannot_bootstrap_debian_turns_to_its_image(tmp_path):
