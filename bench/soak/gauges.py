@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MIB = 1 << 20
-MEMORY_SLACK = 8  # MiB
+MEMORY_SLACK = 2  # MiB. Python takes its heap from the system 1 MiB at a time.
+WARMING_UP = 1500  # lifecycles after the first reading, in which SQLite's cache fills
 DESCRIPTOR_SLACK = 4
 
 
@@ -61,7 +62,7 @@ def read(server, ports, lifecycles):
     table = [line.split() for line in Path("/proc/cgroups").read_text().splitlines()]
     return Reading(
         lifecycles,
-        server.memory() / MIB,
+        server.memory("RssAnon") / MIB,  # the kernel drops mapped files' pages, which hides growth
         # The lowest of a few, since its periodic work opens files for a moment.
         min(_descriptors(server, ports) for _ in range(5)),
         _field(f"/proc/{server.process.pid}/status", "Threads:"),
@@ -74,13 +75,14 @@ def read(server, ports, lifecycles):
 
 
 def growth(readings):
-    """What has not stayed flat. The first quarter of the readings is the server warming up."""
-    first, last = readings[len(readings) // 4], readings[-1]
-    span = f"in {last.lifecycles - first.lifecycles} lifecycles"
-    if (more := last.memory - first.memory) > MEMORY_SLACK:
-        yield f"the server's memory grew by {more:.1f} MiB {span}"
+    """What has not stayed flat. A run that ends while it is warming up says nothing of memory."""
+    last = readings[-1]
+    warm = [each for each in readings if each.lifecycles >= readings[0].lifecycles + WARMING_UP]
+    if warm and (more := last.memory - warm[0].memory) > MEMORY_SLACK:
+        yield f"the server's memory grew by {more:.1f} MiB after {warm[0].lifecycles} lifecycles"
+    first = readings[len(readings) // 4]
     if (more := last.descriptors - first.descriptors) > DESCRIPTOR_SLACK:
-        yield f"the server's descriptors grew by {more} {span}"
+        yield f"the server's descriptors grew by {more} after {first.lifecycles} lifecycles"
 
 
 def leaks(server):

@@ -144,7 +144,7 @@ class Soak:
             )
         for each in gauges.leaks(self.server)[:10]:
             self.ledger.fail(f"left after {self.done} lifecycles: {each}")
-        await asyncio.sleep(min(world.idle, 3))  # a volume is unmounted 2 s after its last use
+        await asyncio.sleep(min(world.idle, 6))  # for volumes to unmount, and the server to tidy
 
     async def _kill_after(self, counts):
         for count in counts:

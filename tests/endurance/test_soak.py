@@ -59,12 +59,13 @@ def test_what_is_lost_repeated_or_left_fails_it(monkeypatch, capsys):
         assert any(all(word in line for word in words) for line in failures), (words, failures)
 
 
-@pytest.mark.parametrize(("field", "step"), [("memory", 2), ("descriptors", 1)])
+@pytest.mark.parametrize(("field", "step"), [("memory", 0.6), ("descriptors", 1)])
 def test_steady_growth_fails_it_but_warming_up_does_not(field, step):
     def verdict(values):
         flat = gauges.Reading(*[0] * 9)
-        return [*gauges.growth([replace(flat, **{field: each}) for each in values])]
+        readings = [replace(flat, lifecycles=500 * n, **{field: x}) for n, x in enumerate(values)]
+        return [*gauges.growth(readings)]
 
     assert verdict([0, 50, *[100] * 6]) == []
-    (complaint,) = verdict(range(0, 8 * step, step))
+    (complaint,) = verdict([step * n for n in range(8)])
     assert field in complaint

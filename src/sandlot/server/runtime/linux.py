@@ -132,6 +132,12 @@ def openat2(folder: int, path: str | bytes, flags: int, resolve: int) -> int:
     return _call("openat2", folder, path, how, len(how))
 
 
+def malloc_trim() -> None:
+    """glibc keeps what each thread has freed, up to the most that it ever held. musl does not."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(ctypes.c_size_t(0))
+
+
 def loop_configure(device: int, backing: int, block_size: int, flags: int) -> None:
     info = _LOOP_INFO64.pack(0, 0, 0, 0, 0, 0, 0, 0, flags)
     fcntl.ioctl(device, LOOP_CONFIGURE, struct.pack("=II", backing, block_size) + info + bytes(64))

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from sandlot.server.model import SECOND, Spent, now
-from sandlot.server.runtime import Machine, Usage
+from sandlot.server.runtime import Machine, Usage, linux
 from sandlot.server.sandboxes import metrics, states, transcribing
 from sandlot.server.sandboxes.capacity import Capacity
 from sandlot.server.sandboxes.controls import Controls
@@ -135,6 +135,7 @@ class Reconciler:
         if (ends := self._fleet.ends.total()) != self._ends_erased:
             await asyncio.to_thread(self._store.checkpoint)  # its log still holds their variables
             self._ends_erased = ends
+            await asyncio.to_thread(linux.malloc_trim)
 
 
 def _measure(sandboxes: Collection[Sandbox]) -> list[tuple[Sandbox, int, Usage]]:
