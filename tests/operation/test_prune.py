@@ -1,5 +1,6 @@
 """`sandlot prune`, and the other commands that act for every team."""
 
+import functools
 from datetime import UTC, datetime
 
 import pytest
@@ -73,3 +74,17 @@ def test_stop_kills_the_sandboxes_of_every_team(server, lab):
         Sandlot(**server.options | {"api_key": key}).Sandbox.create()
     assert "removed: 2." in output("stop", "--kill-sandboxes", f"--data-dir={server.data_dir}")
     assert server.machines() == set()
+
+
+def test_prune_spares_a_snapshot_that_has_just_taken_an_old_ones_name(server, monkeypatch):
+    for name, value in server.env.items():
+        monkeypatch.setenv(name, value)
+    client = Sandlot(**server.options)
+    sandbox = client.Sandbox.create()
+    for name in ("latest", "unused"):
+        sandbox.create_snapshot(name, mode="filesystem")
+    # After the first deletion, which is of the newer.
+    monkeypatch.setattr(prune.stdio, "say", lambda _: replace())
+    replace = functools.cache(lambda: sandbox.create_snapshot("latest", mode="filesystem"))
+    prune.prune(snapshots=True, older_than=0)
+    assert [*client.Sandbox.list_snapshots()] == [replace()]

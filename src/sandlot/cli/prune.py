@@ -6,7 +6,15 @@ from urllib.parse import urlencode
 
 import typer
 
-from sandlot import ApiParams, Sandbox, SandboxInfo, SandboxQuery, SandboxState, Template
+from sandlot import (
+    ApiParams,
+    Sandbox,
+    SandboxInfo,
+    SandboxQuery,
+    SandboxState,
+    SnapshotInfo,
+    Template,
+)
 from sandlot.cli import display, every_team, options, stdio
 from sandlot.cli.errors import Failure, UsageFailure
 from sandlot.exceptions import NotFoundException
@@ -55,7 +63,7 @@ def prune(
                 stdio.say(f"{verb} sandbox {each.sandbox_id}, paused {display.moment(each.end_at)}")
         for saved in [*Sandbox.list_snapshots(**team)] if snapshots else ():
             is_old = saved.created_at is not None and saved.created_at < before
-            if is_old and (dry_run or Sandbox.delete_snapshot(saved, **team)):
+            if is_old and (dry_run or _delete_if_unchanged(saved, team)):
                 size = display.size(saved.size_bytes or 0)
                 stdio.say(f"{verb} snapshot {saved.snapshot_id}, {size}")
     if history:
@@ -78,6 +86,12 @@ def _kill_if_unchanged(listed: SandboxInfo, team: ApiParams) -> bool:
         return False
     is_unchanged = (now.state, now.end_at) == (listed.state, listed.end_at)
     return is_unchanged and Sandbox.kill(listed.sandbox_id, **team)
+
+
+def _delete_if_unchanged(listed: SnapshotInfo, team: ApiParams) -> bool:
+    """Its name may have been given to a new snapshot, or a template, since it was listed."""
+    now = Sandbox.list_snapshots(name=listed.snapshot_id, **team)
+    return listed in now and Sandbox.delete_snapshot(listed, **team)
 
 
 def _prune_history(before: datetime, dry_run: bool) -> int:
