@@ -204,6 +204,42 @@ def test_nothing_is_overwritten_and_plain_tar_reads_a_backup(data, tmp_path):
     assert {"state/sandlot.db", "state/master-key", "layers/layer"} <= {*listing}
 
 
+def test_a_backup_is_not_put_in_a_part_that_is_on_another_disk(data, tmp_path):
+    data.volumes.symlink_to(data.volumes.rename(tmp_path / "disk"))
+    with pytest.raises(SetupError, match="inside the data"):
+        back_up(data, tmp_path / "disk/backup")
+
+
+def test_a_file_that_appears_during_a_backup_is_not_replaced(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "write", lambda *_: (tmp_path / "backup").write_text("another"))
+    with pytest.raises(SetupError, match="exists already"):
+        back_up(data, tmp_path / "backup")
+    assert (tmp_path / "backup").read_text() == "another"
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda path: path.symlink_to("unmounted/v.ext4"), "cannot read .*v.ext4: No such file"),
+        (os.mkfifo, "v.ext4 is not a plain file"),
+    ],
+)
+def test_a_backup_fails_at_what_it_could_not_bring_back(data, tmp_path, make, words):
+    make(data.volumes / "v.ext4")
+    with pytest.raises(SetupError, match=words):
+        back_up(data, tmp_path / "backup")
+    assert list(tmp_path.iterdir()) == [data.root]
+
+
+def test_no_setuid_file_is_restored(data, tmp_path):
+    data.master_key.chmod(0o4600)
+    with (tmp_path / "backup").open("wb") as file:
+        archive.write(file, [(data.root, [data.database, data.master_key])], int)
+    with pytest.raises(SetupError, match="master-key is not a plain file"):
+        backup.restore(tmp_path / "backup", tmp_path / "new", Meter())
+    assert not (tmp_path / "new").exists()
+
+
 def test_a_full_disk_leaves_no_part_of_a_backup_or_a_restore(data, tmp_path, small_disk):
     file = back_up(data, tmp_path / "backup")
     (target := small_disk / "data").mkdir()

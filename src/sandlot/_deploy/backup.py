@@ -54,23 +54,30 @@ def back_up(settings: Settings, target: Path, meter: Meter) -> int:
         stack.callback(shutil.rmtree, database.parent)
         try:
             with draft.open("wb") as file, machines.held_still(settings) as alive:
-                paths = [*_content(folder)]
-                advance = _advancing(meter, sum(map(_prepare, paths)))
+                paths, size = _survey(folder)
+                advance = _advancing(meter, size)
                 archive.write(file, [(folder.root, paths), (folder.scratch, [database])], advance)
             fsync(draft)
         except OSError as error:
             raise SetupError(f"cannot write {target}: {error.strerror or error}") from error
+        _require_new(target)  # again, since this may have taken hours
         draft.rename(target)
         fsync(target.parent)
     return alive
 
 
+def _require_new(target: Path) -> None:
+    if os.path.lexists(target):
+        raise SetupError(f"{target} exists already", "Name a new file.")
+
+
 def _check_backup(folder: DataFolder, target: Path) -> None:
     if not folder.database.exists():
         raise SetupError(f"{folder.root} is not a Sandlot data folder", "Name it with --data-dir.")
-    if os.path.lexists(target):
-        raise SetupError(f"{target} exists already", "Name a new file.")
-    if target.resolve().is_relative_to(folder.root):
+    _require_new(target)
+    # A part may be a link to another disk, and a server deletes what it does not recognise there.
+    parts = folder.root, *folder.lasting, folder.cache, folder.scratch
+    if any(target.resolve().is_relative_to(each.resolve()) for each in parts):
         raise SetupError(f"{target} is inside the data folder", "Name a file elsewhere.")
     if lock_holder(folder.root / LOCK_FILE) is not None:
         raise SetupError(
@@ -97,6 +104,15 @@ def _copy_database(folder: DataFolder) -> Path:
     return copy
 
 
+def _survey(folder: DataFolder) -> tuple[list[Path], int]:
+    """What to take, and its size."""
+    try:
+        paths = [*_content(folder)]
+        return paths, sum(map(_prepare, paths))
+    except OSError as error:
+        raise SetupError(f"cannot read {error.filename}: {error.strerror}") from error
+
+
 def _content(folder: DataFolder) -> Iterator[Path]:
     """But for the database. A folder comes before what it holds."""
 
@@ -105,7 +121,7 @@ def _content(folder: DataFolder) -> Iterator[Path]:
             return
         if path.parent.parent == folder.sandboxes and path.name in _OF_ONE_RUN:
             return
-        if path.exists():
+        if os.path.lexists(path):  # a broken link is a loss, which must not pass unseen
             yield path
         if path.is_dir():
             for each in sorted(path.iterdir()):
@@ -117,10 +133,19 @@ def _content(folder: DataFolder) -> Iterator[Path]:
 
 def _prepare(path: Path) -> int:
     """Returns its size. A loop device writes past the cache, which may hold an earlier read."""
+    if not _is_plain(path.stat()):
+        raise SetupError(
+            f"{path} is not a plain file, so no restore would take it", "Move it elsewhere."
+        )
     with opened(path) as fd:
         if path.suffix == ".ext4":
             os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
         return os.fstat(fd).st_blocks * 512
+
+
+def _is_plain(status: os.stat_result) -> bool:
+    mode = status.st_mode
+    return stat.S_ISDIR(mode) or (stat.S_ISREG(mode) and not mode & (stat.S_ISUID | stat.S_ISGID))
 
 
 def restore(source: Path, root: Path, meter: Meter) -> None:
@@ -175,8 +200,7 @@ def _empty(folder: DataFolder) -> None:
 
 def _check_restored(folder: DataFolder, source: Path) -> None:
     for path in folder.root.rglob("*"):
-        status = path.lstat()
-        if not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode)):
+        if not _is_plain(path.lstat()):
             name = path.relative_to(folder.root)
             raise SetupError(f"{source} is not a Sandlot backup: {name} is not a plain file")
     for needed in (folder.database, folder.master_key):
