@@ -2,10 +2,13 @@
 
 import re
 import subprocess
+import sys
 import textwrap
 
 from sandlot.server import programs
 from sandlot.server.builds.dockerfile import plan
+from sandlot.server.folder import DataFolder
+from sandlot.server.runtime.container.home import Home
 from tests import harness
 from tests.integration.cli_support import complaint, output, sandlot
 from tests.operation.support import V1, ok
@@ -19,6 +22,21 @@ async def test_the_images_recipe_parses_and_has_what_the_server_needs():
     assert [each for each in sources if not (harness.REPO / each).exists()] == []
     needed = " ".join([*programs.PACKAGES.values(), *programs.LIBRARY_PACKAGES]).split()
     assert set(needed) <= set(recipe.rpartition("\nFROM ")[2].split())
+
+
+def test_a_new_container_forgets_old_processes_unless_another_has_the_folder(tmp_path):
+    def enter():
+        (code,) = re.findall(r"python -I -c '(.*?)'", entrypoint, re.DOTALL)
+        subprocess.run([sys.executable, "-I", "-c", code], env=variables, check=True)
+
+    entrypoint = (harness.REPO / "deploy/entrypoint").read_text()
+    variables = harness.clean_environment() | {"SANDLOT_DATA_DIR": str(tmp_path)}
+    with (folder := DataFolder(tmp_path)).lock():
+        (home := Home(folder.sandboxes / "a-1")).record("boot", {"": "group"})
+        enter()
+    assert home.recorded_cgroup("boot") == {"": "group"}
+    enter()
+    assert home.recorded_cgroup("boot") is None
 
 
 def test_the_guide_ends_with_a_laptop_that_runs_a_command_over_tls(seed, tmp_path):

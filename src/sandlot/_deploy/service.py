@@ -1,5 +1,6 @@
 """Installing and removing the service."""
 
+import errno
 import json
 import os
 import shutil
@@ -38,6 +39,19 @@ def choose_folder(given: Path | None) -> Path:
             "Run `sudo sandlot uninstall` first, which keeps that folder.",
         )
     return folder
+
+
+def folder_to_uninstall(given: Path | None) -> Path:
+    """Never a guess, since its sandboxes are shut down and its data may be deleted."""
+    if given:
+        return given.resolve()
+    named = _local.data_folder().resolve()
+    if (installed := _systemd.installed_for()) not in (None, named):
+        raise SetupError(
+            f"the service's data folder is {installed}, but other commands here use {named}",
+            "Say which to uninstall, with --data-dir.",
+        )
+    return named
 
 
 def unit_for(folder: Path, allow_writable: bool) -> str:
@@ -79,11 +93,13 @@ def unused_variables(folder: Path) -> list[str]:
 
 
 def _write(path: Path, text: str) -> None:
-    """Anyone can read it, unless it is there already with another mode."""
+    """Anyone can read it, unless it is there already: then it keeps its owner and mode."""
     draft = path.with_name(f".{path.name}.new")
     draft.touch(0o600)
     draft.write_text(text)
-    draft.chmod(path.stat().st_mode if path.exists() else 0o644)
+    if before := path.stat() if path.exists() else None:
+        os.chown(draft, before.st_uid, before.st_gid)
+    draft.chmod(before.st_mode if before else 0o644)
     publish(draft, path)
 
 
@@ -117,8 +133,13 @@ def unregister() -> None:
 def delete_data(folder: DataFolder) -> None:
     """Only what is Sandlot's. The caller holds the lock."""
     for each in (*reversed(folder.lasting), folder.cache, folder.scratch):
-        shutil.rmtree(each.resolve())
-        each.unlink(missing_ok=True)  # it was a link to another disk
+        try:
+            shutil.rmtree(real := each.resolve())
+        except OSError as error:
+            if (error.errno, str(error.filename)) != (errno.EBUSY, str(real)):
+                raise  # or else it is a mount point, and empty now
+        if each.is_symlink():  # to another disk
+            each.unlink()
     for each in (folder.api_key, folder.url, folder.root / LOG_FILE, folder.root / LOCK_FILE):
         each.unlink(missing_ok=True)
     with suppress(OSError):  # it holds something else, or is a mount point

@@ -68,7 +68,7 @@ def uninstall(
     from sandlot.server import settings
     from sandlot.server.folder import DataFolder
 
-    root = (data_dir or _systemd.installed_for() or _local.data_folder()).resolve()
+    root = service.folder_to_uninstall(data_dir)
     folder, is_installed = DataFolder(root), _systemd.installed_for() == root
     if not (is_installed or folder.database.exists()):
         stdio.say(f"There is no service or data for {root}.")
