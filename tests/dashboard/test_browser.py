@@ -159,6 +159,10 @@ def test_the_keyboard_alone_signs_in_types_pauses_and_kills(page, team):
     page.prints("42keys")
     page.press(TAB, holding=SHIFT)
     assert page.focused() == "Transcript"
+    page.press(f"{TAB}exit{ENTER}")
+    page.tab_to("New shell")
+    page.press(ENTER)
+    page.sees("leaves the terminal")
 
     page.tab_to(f"Pause {name}", holding=SHIFT)
     page.press(ENTER)
@@ -290,6 +294,32 @@ def test_names_metadata_output_and_files_stay_text(page, server, team, tmp_path)
     refusal = "try { document.body.innerHTML = '<b>' } catch (error) { return error.name }"
     assert page.run(refusal) == "TypeError"
     assert "TrustedHTML" in str(page.errors())
+
+
+def test_a_failed_builds_reason_keeps_its_backticks(page, team):
+    failing = sandlot.Template().from_template("base").run_cmd("test `echo a` = b")
+    with pytest.raises(sandlot.BuildException):
+        sandlot.Template.build(failing, "failing", api_key=team.key)
+    page.sign_in(team.key, "templates")
+    page.click(f"{team.name}/failing")
+    page.sees("test `echo a` = b", within=".problem")
+
+
+def test_links_lead_from_a_volume_to_a_sandbox_and_on_to_its_snapshot(page, team):
+    volume = sandlot.Volume.create("shared", api_key=team.key)
+    saved = create(team).create_snapshot("saved", mode="filesystem")
+    sandbox = create(team, template=saved.snapshot_id, volume_mounts={"/v": volume})
+    sandbox.pause()
+    page.sign_in(team.key, "volumes")
+    page.click("Usage of shared")
+    page.click(sandbox.sandbox_id)
+    page.sees("Frozen in memory")
+    assert page.text("dialog[open]") == ""
+    sandbox.pause(hibernate=True)  # which is no event
+    page.sees("Saved to disk")
+    page.click("saved")
+    page.sees("it is a snapshot")
+    assert page.text(".problem") == ""
 
 
 def test_an_administrator_switches_team_and_manages_it(page, server, team):

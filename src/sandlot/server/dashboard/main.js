@@ -52,9 +52,13 @@ const app = document.getElementById('app')
 const brand = () => h('div.brand', {}, h('img', { src: 'dashboard/icon.svg', alt: '' }), 'Sandlot')
 let lifetime = new AbortController()
 
+function closeDialogs() {
+  for (const each of document.querySelectorAll('dialog')) each.close()
+}
+
 function renew() {
   lifetime.abort()
-  for (const each of document.querySelectorAll('dialog')) each.close()
+  closeDialogs()
   return (lifetime = new AbortController()).signal
 }
 
@@ -119,6 +123,7 @@ function place() {
 function route(signal, main, links) {
   let view, shown
   function show(event) {
+    closeDialogs() // they are about the page that is being left
     const { name, id, part, params } = place()
     // A page that has parts changes between them by itself, so that its terminal lives on.
     if (id && shown === `${name}/${id}`)

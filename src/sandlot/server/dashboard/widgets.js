@@ -35,9 +35,9 @@ export function heading(title, about, ...actions) {
   )
 }
 
-/** What is between backticks in a message is a command. */
+/** Sandlot's own commands are shown as code. Other backticks may be a user's, and stay. */
 export function problem(error, ...actions) {
-  const parts = format.sentence(error.message).split('`')
+  const parts = format.sentence(error.message).split(/`((?:sudo )?sandlot [^`]+)`/)
   const text = parts.map((part, index) => (index % 2 ? h('code', {}, part) : part))
   return h('div.problem', { role: 'alert' }, h('span', {}, text), actions)
 }

@@ -89,6 +89,7 @@ export function sandbox({ signal, id, part }) {
     load: () => find(id, signal),
     render,
     on: (event) => event.subjectID === id,
+    every: ({ pauseState }) => (pauseState === 'frozen' ? 5000 : undefined), // hibernating is no event
   })
   return h('div.stack', { onpart }, top, tabs, panel)
 }

@@ -147,16 +147,24 @@ export function template({ signal, id, part }) {
     showLog()
     log.scrollIntoView({ block: 'nearest' })
   }
-  const title = live(signal, {
-    load: () => get(path`v2/templates/${id}`, {}, signal),
-    render: (found) =>
-      heading(nameOf(found), [link('templates', 'Templates'), ' / ', mono(found.templateID)]),
-  })
-  return h(
-    'div.stack',
-    { onpart },
-    title,
-    paged(signal, path`templates/${id}/builds`, { render, on }),
-    log,
-  )
+  const load = () =>
+    get(path`v2/templates/${id}`, {}, signal).catch((error) => {
+      if (error.status !== 404) throw error
+      return null
+    })
+  // With no `on` or `every`, this is called once.
+  const whole = (found) =>
+    found
+      ? [
+          heading(nameOf(found), [link('templates', 'Templates'), ' / ', mono(found.templateID)]),
+          paged(signal, path`templates/${id}/builds`, { render, on }),
+          log,
+        ]
+      : empty(
+          'There is no such template',
+          'It has been deleted, or it is a snapshot, which ',
+          h('code', {}, 'sandlot snapshot list'),
+          ' shows.',
+        )
+  return h('div', { onpart }, live(signal, { load, render: whole }))
 }

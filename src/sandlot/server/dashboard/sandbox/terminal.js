@@ -98,7 +98,10 @@ export class Shell {
     }))
     terminal.loadAddon((this.#fit = new FitAddon()))
     terminal.open(this.#screen)
-    terminal.attachCustomKeyEventHandler((event) => !(event.key === 'Tab' && event.shiftKey))
+    // With no shell to take it, Tab goes on to the button for a new one.
+    terminal.attachCustomKeyEventHandler(
+      ({ key, shiftKey }) => key !== 'Tab' || (!shiftKey && this.#process !== null),
+    )
     terminal.onData((text) =>
       this.#type(
         Array.from(new TextEncoder().encode(text), (x) => String.fromCharCode(x)).join(''),
