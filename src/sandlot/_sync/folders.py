@@ -54,7 +54,7 @@ def _explained(call: Call) -> Iterator[None]:
 def _ignoring(call: Call, patterns: str | Iterable[str]) -> Ignore:
     try:
         return Ignore(patterns)
-    except (ValueError, TypeError, re.error) as error:
+    except (ValueError, TypeError) as error:
         raise call.invalid(f"`ignore` is not usable: {error}") from None
 
 

@@ -8,9 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from e2b_dockerfile_utils import PatternMatcher
-
 from sandlot._shared.template.arguments import invalid, read_text
+from sandlot._shared.template.dockerignore import DockerIgnore
 from sandlot._shared.template.patterns import Part
 
 Links = Literal["keep", "resolve", "confine"]
@@ -27,13 +26,13 @@ def _rooted(pattern: str, root: Path) -> str:
     return sign + path.relative_to(root).as_posix() if root in path.parents else pattern
 
 
-def ignored_in(root: Path, dockerfile: Path | None, more: Iterable[str]) -> PatternMatcher:
+def ignored_in(root: Path, dockerfile: Path | None, more: Iterable[str]) -> DockerIgnore:
     files = [Path(f"{dockerfile}.dockerignore")] if dockerfile else []
     file = next(filter(Path.exists, [*files, root / ".dockerignore"]), None)
     lines = read_text(file).split("\n") if file else []
     lines += [_rooted(each, root) for each in more]
     try:
-        return PatternMatcher(lines, backslash_is_separator=os.sep == "\\")
+        return DockerIgnore(lines)
     except ValueError as error:
         raise invalid(str(error), f"Correct it in {file or 'the program'}.") from None
 
@@ -41,7 +40,7 @@ def ignored_in(root: Path, dockerfile: Path | None, more: Iterable[str]) -> Patt
 class Selection:
     """Paths are relative to the root, with `/` between their parts. The root's own is empty."""
 
-    def __init__(self, root: Path, ignored: PatternMatcher, links: Links) -> None:
+    def __init__(self, root: Path, ignored: DockerIgnore, links: Links) -> None:
         if not root.is_dir():
             raise invalid(f"the build's context, {root}, is not a folder", "Check the path.")
         self.root = root
@@ -49,9 +48,14 @@ class Selection:
         self._is_ignored = lru_cache(_REMEMBERED)(ignored.matches)
         self._may_match_under = ignored.may_match_under
         self._links = links
+        self._visited: set[tuple[tuple[Part, ...], str, int]] = set()
 
     def add(self, parts: Sequence[Part], folder: str = "", links: int = 0) -> None:
         """Takes what matches beneath `folder`, with all that is in it and the folders above it."""
+        # With several `**`, `..` or links, the ways that lead to one folder multiply.
+        if (visit := (tuple(parts), folder, links)) in self._visited:
+            return
+        self._visited.add(visit)
         if not parts:
             self._take_all(folder)
             return
@@ -70,7 +74,7 @@ class Selection:
             self._enter(posixpath.join(folder, part), rest, links)
         else:
             for path in self._children(folder):
-                if part.fullmatch(posixpath.basename(path)):
+                if part.matches(posixpath.basename(path)):
                     self._enter(path, rest, links)
 
     def _enter(self, path: str, rest: Sequence[Part], links: int) -> None:

@@ -3,9 +3,10 @@
 import posixpath
 import re
 
+from sandlot._shared.glob import SHORTHANDS, Glob, Step
 from sandlot._shared.template.arguments import invalid
 
-Part = str | re.Pattern[str] | None
+Part = str | Glob | None
 """One component: a name, a pattern for names, or None for any number of folders."""
 
 _TOKEN = re.compile(r"\\(?P<escaped>.)|\[(?P<negated>\^?)(?P<set>(?:\\.|[^]\\])+)]|.", re.DOTALL)
@@ -15,17 +16,18 @@ def _in_set(found: re.Match[str]) -> str:
     return "-" if found[0] == "-" else re.escape(found[0][-1])
 
 
-def _translated(token: re.Match[str]) -> str:
+def _step(token: re.Match[str]) -> Step:
     if token["set"]:
-        return "[" + token["negated"] + re.sub(r"(?s)\\?.", _in_set, token["set"]) + "]"
-    return {"*": ".*", "?": "."}.get(token[0]) or re.escape(token["escaped"] or token[0])
+        members = re.sub(r"(?s)\\?.", _in_set, token["set"])
+        return re.compile(f"[{token['negated']}{members}]")
+    return SHORTHANDS.get(token[0]) or token["escaped"] or token[0]
 
 
 def _part(component: str) -> Part:
     if not re.search(r"[*?[\\]", component):
         return component
     try:
-        return re.compile(_TOKEN.sub(_translated, re.sub(r"\*+", "*", component)), re.DOTALL)
+        return Glob(map(_step, _TOKEN.finditer(component)))
     except re.error as error:
         raise invalid(f"{component!r} is not a pattern: {error.msg}", "Correct it.") from None
 

@@ -3,7 +3,6 @@
 import io
 import os
 import posixpath
-import re
 import stat
 import sys
 from collections.abc import Iterator, Sequence
@@ -21,7 +20,7 @@ _FOLDER = VolumeFileType.DIRECTORY
 def _ignoring(patterns: Sequence[str]) -> Ignore:
     try:
         return Ignore("\n".join(patterns))
-    except (ValueError, re.error) as error:
+    except ValueError as error:
         raise UsageFailure(f"--ignore is not usable: {error}") from None
 
 
