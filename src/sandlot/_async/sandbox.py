@@ -1,18 +1,17 @@
 """The SDK's front door."""
 
-import builtins
 from collections.abc import Callable, Mapping
-from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
 from sandlot._async.connection import configure, control, no_result, retrying
 from sandlot._async.identity import parse_opened
 from sandlot._async.interpreting import AsyncInterpreting
+from sandlot._async.observing import AsyncObserving
 from sandlot._async.paginator import AsyncSandboxPaginator
 from sandlot._async.pausing import AsyncPausing
 from sandlot._async.snapshots import AsyncSnapshotting
-from sandlot._shared import http, network_messages, signing
+from sandlot._shared import network_messages, signing
 from sandlot._shared.by_id import by_id
 from sandlot._shared.call import Call
 from sandlot._shared.config import (
@@ -30,12 +29,10 @@ from sandlot._shared.lifecycle import (
     resume_fields,
 )
 from sandlot._shared.mounts import SandboxVolumeMounts, mount_fields
-from sandlot._shared.network import SandboxEgressEntry, SandboxNetworkOpts, SandboxNetworkUpdate
+from sandlot._shared.network import SandboxNetworkOpts, SandboxNetworkUpdate
 from sandlot._shared.sandboxes import (
     SandboxInfo,
     SandboxListOrder,
-    SandboxLogEntry,
-    SandboxMetrics,
     SandboxQuery,
     whole,
 )
@@ -58,12 +55,7 @@ if TYPE_CHECKING:
     from sandlot._async.git import AsyncGit
     from sandlot._async.native.forward import AsyncForward
     from sandlot._async.native.pty import AsyncPty
-    from sandlot._shared.history import TranscriptEntry
     from sandlot._shared.template.logs import OnLogs
-
-_TRANSCRIPT_HINTS = {
-    "sandbox_not_found": "It may have ended too long ago. `sandlot history` shows those on record."
-}
 
 
 async def _open(call: Call, body: Mapping[str, object], on_logs: "OnLogs | None") -> dict[str, Any]:
@@ -82,7 +74,7 @@ async def _open(call: Call, body: Mapping[str, object], on_logs: "OnLogs | None"
     return await request(body)
 
 
-class AsyncSandbox(AsyncInterpreting, AsyncPausing, AsyncSnapshotting):
+class AsyncSandbox(AsyncInterpreting, AsyncObserving, AsyncPausing, AsyncSnapshotting):
     """An isolated Linux machine. Get one from `create` or `connect`.
 
     As a context manager, it is killed on exit. Calls about its life also work on the class, given
@@ -372,75 +364,10 @@ class AsyncSandbox(AsyncInterpreting, AsyncPausing, AsyncSnapshotting):
         await control(call, "PUT", self._path(suffix="/network"), no_result, body)
 
     @by_id
-    async def get_egress_log(self, **opts: Unpack[ApiParams]) -> builtins.list[SandboxEgressEntry]:
-        """Its last 1,000 tries to reach out, oldest first, since the server last started."""
-        call = await self._call("get_egress_log", opts)
-        return await control(
-            call,
-            "GET",
-            self._path("/sandlot/v1", "/egress"),
-            lambda reply: [*map(SandboxEgressEntry._parse, reply)],
-        )
-
-    @by_id
     async def get_info(self, **opts: Unpack[ApiParams]) -> SandboxInfo:
         """Its state, template, size, metadata, network, volumes and times."""
         call = await self._call("get_info", opts)
         return await control(call, "GET", self._path(), SandboxInfo._parse)
-
-    @by_id
-    async def get_metrics(
-        self, start: datetime | None = None, end: datetime | None = None, **opts: Unpack[ApiParams]
-    ) -> builtins.list[SandboxMetrics]:
-        """Its use of CPU, memory and disk: a sample every 5 s, by default for the last hour."""
-        call = await self._call("get_metrics", opts)
-        span = http.query(start=start and int(start.timestamp()), end=end and int(end.timestamp()))
-        return await control(
-            call,
-            "GET",
-            self._path(suffix=f"/metrics{span}"),
-            lambda reply: [*map(SandboxMetrics._parse, reply)],
-        )
-
-    @by_id
-    async def get_logs(
-        self, start: datetime | None = None, **opts: Unpack[ApiParams]
-    ) -> builtins.list[SandboxLogEntry]:
-        """Its last 1,000 events, oldest first. They outlast a timeout or a death by an hour."""
-        call = await self._call("get_logs", opts)
-        span = http.query(cursor=start and int(start.timestamp() * 1000))
-        return await control(
-            call,
-            "GET",
-            self._path("/v2", f"/logs{span}"),
-            lambda reply: [*map(SandboxLogEntry._parse, reply["logs"])],
-        )
-
-    @by_id
-    async def get_transcript(self, **opts: Unpack[ApiParams]) -> "builtins.list[TranscriptEntry]":
-        """Its commands, cells and egress, oldest first. They last while it is in the `History`.
-
-        Raises:
-            SandboxException: With the code `failed_precondition`, if it keeps no transcript.
-        """
-        from sandlot._shared.history import parse_entry
-
-        entries: builtins.list[TranscriptEntry] = []
-        token: str | None = None
-
-        def turn_page(headers: Mapping[str, str]) -> None:
-            nonlocal token
-            token = headers.get("x-next-token")
-
-        while True:
-            call = await self._call("get_transcript", opts)
-            call.hints = _TRANSCRIPT_HINTS
-            path = self._path("/sandlot/v1", "/transcript" + http.query(nextToken=token))
-            entries += await control(
-                call, "GET", path, lambda reply: [*map(parse_entry, reply)], on_headers=turn_page
-            )
-            if not token:
-                return entries
 
     async def is_running(self, request_timeout: float | None = None) -> bool:
         """False if it has ended or is paused. A server that cannot be reached raises instead."""

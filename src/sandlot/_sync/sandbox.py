@@ -1,13 +1,11 @@
 # Generated from _async/sandbox.py by scripts/generate. Do not edit.
 """The SDK's front door."""
 
-import builtins
 from collections.abc import Callable, Mapping
-from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
-from sandlot._shared import http, network_messages, signing
+from sandlot._shared import network_messages, signing
 from sandlot._shared.by_id import by_id
 from sandlot._shared.call import Call
 from sandlot._shared.config import (
@@ -25,18 +23,17 @@ from sandlot._shared.lifecycle import (
     resume_fields,
 )
 from sandlot._shared.mounts import SandboxVolumeMounts, mount_fields
-from sandlot._shared.network import SandboxEgressEntry, SandboxNetworkOpts, SandboxNetworkUpdate
+from sandlot._shared.network import SandboxNetworkOpts, SandboxNetworkUpdate
 from sandlot._shared.sandboxes import (
     SandboxInfo,
     SandboxListOrder,
-    SandboxLogEntry,
-    SandboxMetrics,
     SandboxQuery,
     whole,
 )
 from sandlot._sync.connection import configure, control, no_result, retrying
 from sandlot._sync.identity import parse_opened
 from sandlot._sync.interpreting import Interpreting
+from sandlot._sync.observing import Observing
 from sandlot._sync.paginator import SandboxPaginator
 from sandlot._sync.pausing import Pausing
 from sandlot._sync.snapshots import Snapshotting
@@ -54,17 +51,12 @@ from sandlot.exceptions import (
 if TYPE_CHECKING:
     from logging import Logger
 
-    from sandlot._shared.history import TranscriptEntry
     from sandlot._shared.template.logs import OnLogs
     from sandlot._sync.commands import Commands
     from sandlot._sync.files import Filesystem
     from sandlot._sync.git import Git
     from sandlot._sync.native.forward import Forward
     from sandlot._sync.native.pty import Pty
-
-_TRANSCRIPT_HINTS = {
-    "sandbox_not_found": "It may have ended too long ago. `sandlot history` shows those on record."
-}
 
 
 def _open(call: Call, body: Mapping[str, object], on_logs: "OnLogs | None") -> dict[str, Any]:
@@ -83,7 +75,7 @@ def _open(call: Call, body: Mapping[str, object], on_logs: "OnLogs | None") -> d
     return request(body)
 
 
-class Sandbox(Interpreting, Pausing, Snapshotting):
+class Sandbox(Interpreting, Observing, Pausing, Snapshotting):
     """An isolated Linux machine. Get one from `create` or `connect`.
 
     As a context manager, it is killed on exit. Calls about its life also work on the class, given
@@ -367,75 +359,10 @@ class Sandbox(Interpreting, Pausing, Snapshotting):
         control(call, "PUT", self._path(suffix="/network"), no_result, body)
 
     @by_id
-    def get_egress_log(self, **opts: Unpack[ApiParams]) -> builtins.list[SandboxEgressEntry]:
-        """Its last 1,000 tries to reach out, oldest first, since the server last started."""
-        call = self._call("get_egress_log", opts)
-        return control(
-            call,
-            "GET",
-            self._path("/sandlot/v1", "/egress"),
-            lambda reply: [*map(SandboxEgressEntry._parse, reply)],
-        )
-
-    @by_id
     def get_info(self, **opts: Unpack[ApiParams]) -> SandboxInfo:
         """Its state, template, size, metadata, network, volumes and times."""
         call = self._call("get_info", opts)
         return control(call, "GET", self._path(), SandboxInfo._parse)
-
-    @by_id
-    def get_metrics(
-        self, start: datetime | None = None, end: datetime | None = None, **opts: Unpack[ApiParams]
-    ) -> builtins.list[SandboxMetrics]:
-        """Its use of CPU, memory and disk: a sample every 5 s, by default for the last hour."""
-        call = self._call("get_metrics", opts)
-        span = http.query(start=start and int(start.timestamp()), end=end and int(end.timestamp()))
-        return control(
-            call,
-            "GET",
-            self._path(suffix=f"/metrics{span}"),
-            lambda reply: [*map(SandboxMetrics._parse, reply)],
-        )
-
-    @by_id
-    def get_logs(
-        self, start: datetime | None = None, **opts: Unpack[ApiParams]
-    ) -> builtins.list[SandboxLogEntry]:
-        """Its last 1,000 events, oldest first. They outlast a timeout or a death by an hour."""
-        call = self._call("get_logs", opts)
-        span = http.query(cursor=start and int(start.timestamp() * 1000))
-        return control(
-            call,
-            "GET",
-            self._path("/v2", f"/logs{span}"),
-            lambda reply: [*map(SandboxLogEntry._parse, reply["logs"])],
-        )
-
-    @by_id
-    def get_transcript(self, **opts: Unpack[ApiParams]) -> "builtins.list[TranscriptEntry]":
-        """Its commands, cells and egress, oldest first. They last while it is in the `History`.
-
-        Raises:
-            SandboxException: With the code `failed_precondition`, if it keeps no transcript.
-        """
-        from sandlot._shared.history import parse_entry
-
-        entries: builtins.list[TranscriptEntry] = []
-        token: str | None = None
-
-        def turn_page(headers: Mapping[str, str]) -> None:
-            nonlocal token
-            token = headers.get("x-next-token")
-
-        while True:
-            call = self._call("get_transcript", opts)
-            call.hints = _TRANSCRIPT_HINTS
-            path = self._path("/sandlot/v1", "/transcript" + http.query(nextToken=token))
-            entries += control(
-                call, "GET", path, lambda reply: [*map(parse_entry, reply)], on_headers=turn_page
-            )
-            if not token:
-                return entries
 
     def is_running(self, request_timeout: float | None = None) -> bool:
         """False if it has ended or is paused. A server that cannot be reached raises instead."""
