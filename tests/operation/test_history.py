@@ -153,10 +153,13 @@ def test_an_exit_while_the_server_is_down_is_entered_and_a_prune_erases_it(start
     server.crash()
     server.start()
     eventually(lambda: transcript(team, sandbox)[0]["exitCode"] == 5)
-    assert ok(team.api.delete(f"{V1}/history")) == {"sandboxes": 0}
+    everything = f"{V1}/history?endedBefore=2999-01-01T00:00:00Z"
+    assert ok(team.api.delete(everything)) == {"sandboxes": 0}
     sandbox.kill()
+    for query in ("", "?endedBefore=", "?ended_before=2020-01-01T00:00:00Z"):
+        refused(team.api.delete(f"{V1}/history{query}"), 400, "endedBefore")
     assert ok(team.api.delete(f"{V1}/history?endedBefore=2020-01-01T00:00:00Z"))["sandboxes"] == 0
-    assert ok(team.api.delete(f"{V1}/history")) == {"sandboxes": 1}
+    assert ok(team.api.delete(everything)) == {"sandboxes": 1}
     for file in (server.data_dir / "state").glob("sandlot.db*"):
         assert b"pruned-away" not in file.read_bytes()
 

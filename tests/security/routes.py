@@ -147,7 +147,7 @@ def control(it, mine):
     call(f"PATCH {V1}/teams/{{team}}", 403, admin=True, json={"transcripts": True})
     call(f"POST {V1}/teams", 403, admin=True, json={"name": "spare"})
     call(f"DELETE {V1}/teams/{{team}}", 403, admin=True, where={"team": "spare"})
-    call(f"DELETE {V1}/history", 403, admin=True)
+    call(f"DELETE {V1}/history", 403, admin=True, params={"endedBefore": "2999-01-01T00:00:00Z"})
     return calls
 
 

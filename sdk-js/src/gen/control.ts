@@ -5710,8 +5710,8 @@ export interface operations {
     };
     prune_history_sandlot_v1_history_delete: {
         parameters: {
-            query?: {
-                endedBefore?: string | null;
+            query: {
+                endedBefore: string;
             };
             header?: never;
             path?: never;

@@ -16,8 +16,6 @@ from sandlot.server.sandboxes.work import Work
 
 _MAX_TOTALS = 10_000
 
-Before = Annotated[AwareDatetime | None, Query(alias="endedBefore")]
-
 
 class Spending(BaseModel):
     runSeconds: float = Field(description="Pauses are not counted.")
@@ -126,7 +124,7 @@ async def _filter(
     metadata: str = "",
     template: str | None = None,
     after: Annotated[AwareDatetime | None, Query(alias="endedAfter")] = None,
-    before: Before = None,
+    before: Annotated[AwareDatetime | None, Query(alias="endedBefore")] = None,
 ) -> records.HistoryFilter:
     return records.HistoryFilter(
         team_of(request), metadata_filter(metadata), template or None, _time(after), _time(before)
@@ -151,10 +149,12 @@ def add_routes(app: FastAPI, archive: Archive, work: Work) -> None:
         return [*map(EndedSandbox.of, found[:limit])]
 
     @app.delete("/sandlot/v1/history")
-    async def prune_history(request: Request, before: Before = None) -> Pruned:
+    async def prune_history(
+        request: Request, before: Annotated[AwareDatetime, Query(alias="endedBefore")]
+    ) -> Pruned:
         """Of every team, with the transcripts."""
         caller_of(request).require_admin("prune the history")
-        time = now() if before is None else max(0, min(now(), models.from_datetime(before)))
+        time = max(0, min(now(), models.from_datetime(before)))
         return Pruned(sandboxes=await work.see_through(archive.prune(time)))
 
     @app.get("/sandlot/v1/history/totals")
