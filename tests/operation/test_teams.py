@@ -49,12 +49,14 @@ def test_only_an_administrator_manages_teams_and_keys(server, team):
         ("GET", "/events?allTeams=true", None),
         ("GET", "/events/next?allTeams=true", None),
         ("POST", "/webhooks", {"url": "http://127.0.0.1:1", "allTeams": True}),
-        ("DELETE", "/history", None),
+        ("DELETE", "/history?endedBefore=2020-01-01T00:00:00Z", None),
     ):
-        refused(team.api.request(method, V1 + path, json=body), 403, "administrator")
+        refused(reply := team.api.request(method, V1 + path, json=body), 403, "administrator")
+        assert reply.json()["error_code"] == "admin_required"
     refused(team.api.get("/sandboxes", headers={"Sandlot-Team": "default"}), 403, "administrator")
     refused(team.api.get("/sandboxes", headers={"Sandlot-Team": "none"}), 403, "administrator")
-    refused(team.api.get(f"{V1}/teams/default"), 404, "not found")
+    refused(reply := team.api.get(f"{V1}/teams/default"), 404, "not found")
+    assert reply.json()["error_code"] == "team_not_found"
     assert [each["name"] for each in ok(team.api.get(f"{V1}/teams"))] == [team.name]
 
 

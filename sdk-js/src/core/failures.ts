@@ -59,8 +59,16 @@ const TEAM_HINTS = new Map([
     'End or delete what the team no longer needs (`sandlot team info` shows its usage), or have an administrator raise the limit with `sandlot team update`.',
   ],
 ])
-const NO_TEAM = /^team '.*' was not found$/
-const ADMINS_ONLY = "only an administrator's key"
+const DENIAL_HINTS = new Map([
+  [
+    'address_not_allowed',
+    "Use a public address, or have the server's operator add this one to `caller_allow`.",
+  ],
+  [
+    'admin_required',
+    "Use an administrator's key, such as the one that `sandlot env` prints on the server.",
+  ],
+])
 
 export const hasCode = (error: unknown, code: string): error is errors.SandlotError =>
   error instanceof errors.SandlotError && error.code === code
@@ -85,14 +93,13 @@ export function fromCode(call: Call, code: string, message: string, statusCode?:
     })
   }
   // Any call can be for a team that is not there, which must not pass for a missing sandbox.
-  if (statusCode === 404 && NO_TEAM.test(message)) {
+  if (code === 'team_not_found') {
     return call.error(errors.TeamNotFoundError, message, { statusCode })
   }
   const { refusal } = call.telling
-  if (statusCode === 403 && message.startsWith(ADMINS_ONLY)) {
-    const hint =
-      "Use an administrator's key, such as the one that `sandlot env` prints on the server."
-    return call.error(refusal ?? errors.SandboxError, message, { code, hint, statusCode })
+  if (DENIAL_HINTS.has(code)) {
+    const details = { code: 'permission_denied', hint: DENIAL_HINTS.get(code), statusCode }
+    return call.error(refusal ?? errors.SandboxError, message, details)
   }
   if (refusal && !['not_found', 'unauthenticated', 'resource_exhausted'].includes(code)) {
     const reason = message.includes('already exists') ? 'already_exists' : code

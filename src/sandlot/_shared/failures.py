@@ -1,7 +1,6 @@
 """The server's refusals, in REST's and RPC's shapes, as the SDK's errors."""
 
 import json
-import re
 import time
 from collections.abc import Mapping
 
@@ -51,8 +50,12 @@ _TEAM_HINTS = {
     "team_limit": "End or delete what the team no longer needs (`sandlot team info` shows its "
     "usage), or have an administrator raise the limit with `sandlot team update`.",
 }
-_NO_TEAM = re.compile(r"team '.*' was not found")
-_ADMINS_ONLY = "only an administrator's key"
+_DENIAL_HINTS = {
+    "address_not_allowed": "Use a public address, or have the server's operator add this one to "
+    "`caller_allow`.",
+    "admin_required": "Use an administrator's key, such as the one that `sandlot env` prints on "
+    "the server.",
+}
 _PAUSED_KINDS: dict[int | None, type[errors.SandlotException]] = {
     404: errors.SandboxNotFoundException,
     409: errors.SandboxException,
@@ -75,14 +78,11 @@ def from_code(
         limit = errors.RateLimitException
         return call.error(limit, message, code=code, hint=hint, status_code=status)
     # Any call can be for a team that is not there, which must not pass for a missing sandbox.
-    if status == 404 and _NO_TEAM.fullmatch(message):
+    if code == "team_not_found":
         return call.error(errors.TeamNotFoundException, message, status_code=status)
-    if status == 403 and message.startswith(_ADMINS_ONLY):
-        hint = (
-            "Use an administrator's key, such as the one that `sandlot env` prints on the server."
-        )
-        refusal = call.refusal or errors.SandboxException
-        return call.error(refusal, message, code=code, hint=hint, status_code=status)
+    if hint := _DENIAL_HINTS.get(code):
+        denial = call.refusal or errors.SandboxException
+        return call.error(denial, message, code="permission_denied", hint=hint, status_code=status)
     if call.refusal and code not in ("not_found", "unauthenticated", "resource_exhausted"):
         if status == 409 and "already exists" in message:
             code = "already_exists"

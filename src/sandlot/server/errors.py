@@ -25,7 +25,19 @@ class PermissionDenied(SandlotError):
     pass
 
 
+class AdminRequired(PermissionDenied):
+    pass
+
+
+class AddressNotAllowed(PermissionDenied):
+    """A caller would have the server dial a private address that `caller_allow` lacks."""
+
+
 class NotFound(SandlotError):
+    pass
+
+
+class TeamNotFound(NotFound):
     pass
 
 

@@ -18,6 +18,7 @@ from sandlot.server.egress.dialer import Dialer, Target
 from sandlot.server.egress.http import Side
 from sandlot.server.egress.log import Failed
 from sandlot.server.errors import (
+    AddressNotAllowed,
     InvalidArgument,
     NotFound,
     PermissionDenied,
@@ -157,7 +158,7 @@ class Web:
             addresses = []  # in some offices only the proxy can resolve outside names
         for address in () if exempt else addresses:
             if why := self._guard.refusal(address, url.port):
-                raise PermissionDenied(f"the server may not reach {url.authority}: {why}")
+                raise AddressNotAllowed(f"the server may not reach {url.authority}: {why}")
         return Target(url.port, addresses, name)
 
     @asynccontextmanager

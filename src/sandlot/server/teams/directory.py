@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from sandlot.server.errors import AlreadyExists, InvalidArgument, NotFound, WrongState
+from sandlot.server.errors import AlreadyExists, InvalidArgument, TeamNotFound, WrongState
 from sandlot.server.model import now
 from sandlot.server.store import Store
 from sandlot.server.store import teams as rows
@@ -74,5 +74,5 @@ class Teams:
                 forget(team_id)
 
 
-def not_found(team_id: str) -> NotFound:
-    return NotFound(f"team {team_id[:100]!r} was not found")
+def not_found(team_id: str) -> TeamNotFound:
+    return TeamNotFound(f"team {team_id[:100]!r} was not found")

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from sandlot._local import SetupError
 from sandlot.server.calls import CALL
 from sandlot.server.errors import (
+    AdminRequired,
     InvalidArgument,
     NotFound,
-    PermissionDenied,
     Unauthenticated,
     WrongState,
 )
@@ -36,7 +36,7 @@ class Caller:
 
     def require_admin(self, to: str) -> None:
         if not self.key.admin:
-            raise PermissionDenied(f"only an administrator's key can {to}")
+            raise AdminRequired(f"only an administrator's key can {to}")
 
 
 def _digest(key: bytes) -> str:
