@@ -43,7 +43,7 @@ export interface EventStreamOpts extends ConnectionOpts, EventFilter {
   after?: number
 }
 
-function eventOf(wire: Wire['Event']): EventInfo {
+export function eventOf(wire: Wire['Event']): EventInfo {
   return {
     id: wire.id,
     type: wire.type,
@@ -62,7 +62,9 @@ function filtersOf(call: Call, { types, subjectId, allTeams }: EventFilter) {
   if (!type.every((each) => typeof each === 'string' && /[^,]/.test(each))) {
     throw call.invalid('each type must be a name, such as `sandbox` or `sandbox.ended`')
   }
-  if (subjectId === '') throw call.invalid("subjectId must be an id, such as a sandbox's")
+  if (subjectId != null && !(typeof subjectId === 'string' && subjectId)) {
+    throw call.invalid("subjectId must be an id, such as a sandbox's")
+  }
   return { type: type.length ? type : undefined, subjectID: subjectId, allTeams }
 }
 

@@ -3,9 +3,9 @@ import { Call, type Telling } from './core/call.js'
 import { Bound } from './core/config.js'
 import { dateOf } from './core/connection.js'
 import { control, type Wire } from './core/control.js'
-import type { ConnectionOpts } from './core/options.js'
+import { type ConnectionOpts, onlyKnown } from './core/options.js'
 import { type PageOpts, Paginator } from './core/paginator.js'
-import { SandboxNotFoundError } from './errors.js'
+import { InvalidArgumentError, SandboxNotFoundError } from './errors.js'
 import { checkedDate, metadataFilter } from './sandbox/options.js'
 
 const HINTS = {
@@ -82,10 +82,28 @@ function endedOf(wire: Wire['EndedSandbox']): EndedSandbox {
   }
 }
 
-function filtersOf(call: Call, query: HistoryQuery = {}) {
+/** The server takes an empty filter for none, and would answer with everything. */
+function checkedName(call: Call, value: string | undefined, name: string): string | undefined {
+  if (value == null || (typeof value === 'string' && value)) return value ?? undefined
+  throw call.invalid(`${name} must be a string, and not an empty one`)
+}
+
+function filtersOf(call: Call, given?: HistoryQuery) {
+  const query = call.checking(() =>
+    onlyKnown(given ?? {}, ['metadata', 'template', 'endedAfter', 'endedBefore'], 'query'),
+  )
+  const labels = query.metadata ?? {}
+  // A `Map` has no entries to be seen, and so would match everything.
+  if (
+    typeof labels !== 'object' ||
+    Symbol.iterator in labels ||
+    Object.values(labels).some((each) => typeof each !== 'string')
+  ) {
+    throw call.invalid('metadata must be an object of strings')
+  }
   return call.checking(() => ({
     metadata: metadataFilter(query.metadata),
-    template: query.template,
+    template: checkedName(call, query.template, 'template'),
     endedAfter: checkedDate(query.endedAfter, 'endedAfter')?.toISOString(),
     endedBefore: checkedDate(query.endedBefore, 'endedBefore')?.toISOString(),
   }))
@@ -129,7 +147,7 @@ export class History extends Bound {
   /** Adds them up for each value of `by`. Most CPU time comes first, and there are at most 10,000. */
   static async getTotals(opts: HistoryTotalsOpts = {}): Promise<HistoryTotal[]> {
     const call = await this.begin('getTotals', opts)
-    const query = { by: opts.by, ...filtersOf(call, opts.query) }
+    const query = { by: checkedName(call, opts.by, 'by'), ...filtersOf(call, opts.query) }
     return control(call, 'get', '/sandlot/v1/history/totals', { query }, (wire) =>
       wire.map((each) => ({
         value: each.value ?? undefined,
@@ -141,14 +159,20 @@ export class History extends Bound {
 
   /**
    * Erases every team's that ended before then, with their transcripts, and counts them. It needs
-   * an administrator's key.
+   * an administrator's key, and is refused with the option `team`.
    */
   static async prune(endedBefore: Date, opts?: ConnectionOpts): Promise<number> {
     const call = await this.begin('prune', opts)
-    const query = { endedBefore: filtersOf(call, { endedBefore }).endedBefore }
-    // Without one, the server would erase them all.
-    if (!query.endedBefore) throw call.invalid('endedBefore must be a valid Date')
+    if (call.config.team) {
+      const message = `a prune erases every team's history, not only that of ${call.config.team}`
+      throw call.error(InvalidArgumentError, message, {
+        hint: "If that is meant, pass `team: ''`.",
+      })
+    }
+    const time = filtersOf(call, { endedBefore }).endedBefore
+    if (!time) throw call.invalid('endedBefore must be a valid Date')
     call.holdsOn = true
+    const query = { endedBefore: time }
     return control(call, 'delete', '/sandlot/v1/history', { query }, (wire) => wire.sandboxes)
   }
 }

@@ -136,7 +136,15 @@ export {
   Result,
 } from './code/results.js'
 
-export * from './events.js'
+export {
+  type EventFilter,
+  type EventInfo,
+  type EventListOpts,
+  EventPaginator,
+  Events,
+  EventStream,
+  type EventStreamOpts,
+} from './events.js'
 export * from './history.js'
 export * from './secret.js'
 export * from './teams.js'

@@ -5,7 +5,7 @@ import { dateOf, noResult, optionalDate } from './core/connection.js'
 import { control, type Wire } from './core/control.js'
 import { hasCode } from './core/failures.js'
 import { type ConnectionOpts, onlyKnown } from './core/options.js'
-import { SandboxError, TeamNotFoundError } from './errors.js'
+import { InvalidArgumentError, SandboxError, TeamNotFoundError } from './errors.js'
 import { seconds } from './sandbox/options.js'
 
 /** Null is no limit. */
@@ -162,11 +162,12 @@ export class Team extends Bound {
       await control(call, 'delete', '/sandlot/v1/teams/{team}', { path: { team: name } }, noResult)
       return true
     } catch (error) {
-      // Otherwise it is the option `team` that is wrong.
-      if (error instanceof TeamNotFoundError && error.message.includes(`'${name}'`)) {
-        return call.mayHaveActed
+      if (!(error instanceof TeamNotFoundError)) throw error
+      // This throws if it is the team of the option that is missing.
+      if (!['', name].includes(call.config.team)) {
+        await control(call, 'get', '/sandlot/v1/identity', {}, noResult)
       }
-      throw error
+      return call.mayHaveActed
     }
   }
 }
@@ -204,6 +205,13 @@ export class ApiKey extends Bound {
   /** Has the key refused from its next request, whatever its team. False if there was none. */
   static async revoke(keyId: string, opts?: ConnectionOpts): Promise<boolean> {
     const call = await this.begin('revoke', opts)
+    // A key must go into no URL, and false would say that it is of no more use.
+    if (!/^(local$|key_)/.test(keyId)) {
+      const hint = '`sandlot key list --all-teams` shows the ids, and how each key ends.'
+      throw call.error(InvalidArgumentError, "revoke takes a key's id, which begins with key_", {
+        hint,
+      })
+    }
     const path = { key_id: keyId }
     return call.removed(control(call, 'delete', '/sandlot/v1/keys/{key_id}', { path }, noResult))
   }

@@ -3,12 +3,9 @@ import { Call } from './core/call.js'
 import { Bound } from './core/config.js'
 import { dateOf, noResult, optionalDate } from './core/connection.js'
 import { control, type Wire } from './core/control.js'
-import { hasCode } from './core/failures.js'
 import type { ConnectionOpts } from './core/options.js'
-import type { EventFilter } from './events.js'
-
-const PRIVATE_HINT =
-  "Use a public address, or have the server's operator add this one to `caller_allow`."
+import type { EventFilter, EventInfo } from './events.js'
+import { type PostHeaders, verified } from './webhook-posts.js'
 
 export interface WebhookInfo {
   webhookId: string
@@ -61,13 +58,7 @@ export class Webhook extends Bound {
     const call = await this.begin('create', opts)
     const body = { url, types: [opts.types ?? []].flat(), allTeams: opts.allTeams }
     const created = (wire: Wire['CreatedWebhook']) => ({ ...infoOf(wire), secret: wire.secret })
-    try {
-      return await control(call, 'post', '/sandlot/v1/webhooks', { body }, created)
-    } catch (error) {
-      if (hasCode(error, 'permission_denied') && error.message.includes('caller_allow'))
-        error.hint = PRIVATE_HINT
-      throw error
-    }
+    return control(call, 'post', '/sandlot/v1/webhooks', { body }, created)
   }
 
   /** Oldest first, with since when each is failing, and why. */
@@ -79,7 +70,25 @@ export class Webhook extends Bound {
   /** Deletes it, and sends nothing that was waiting. False if there was none. */
   static async destroy(webhookId: string, opts?: ConnectionOpts): Promise<boolean> {
     const call = await this.begin('destroy', opts)
+    // It must go into no URL, and false would say that the webhook is gone.
+    if (/^whsec_/.test(webhookId))
+      throw call.invalid("destroy takes a webhook's id, not its secret")
     const [route, path] = ['/sandlot/v1/webhooks/{webhook_id}', { webhook_id: webhookId }] as const
     return call.removed(control(call, 'delete', route, { path }, noResult))
+  }
+
+  /**
+   * Checks a post that has been received, and gives its event. It needs no server or key.
+   *
+   * @param body As it came, before any parsing.
+   * @throws AuthenticationError With the code `bad_signature`, unless it was signed with this secret
+   * within 5 minutes of now.
+   */
+  static verify(
+    secret: string,
+    headers: PostHeaders,
+    body: string | Uint8Array | ArrayBuffer,
+  ): EventInfo {
+    return verified(secret, headers, body)
   }
 }

@@ -1,8 +1,10 @@
+import { createHmac } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { expect, vi } from 'vitest'
 import {
   ApiKey,
   type EventInfo,
+  History,
   type HistoryQuery,
   RateLimitError,
   Sandbox,
@@ -12,6 +14,7 @@ import {
   TeamNotFoundError,
   Template,
   Volume,
+  Webhook,
 } from '../src/index.js'
 import { all, failure, test as base } from './support/fixtures.js'
 import { startServer } from './support/server.js'
@@ -52,9 +55,11 @@ test('a team and its key, from first to last', async ({ unique: team }) => {
   expect(await member.ApiKey.list()).toMatchObject([{ name: 'ci', ending: key.slice(-4) }])
   expect(await member.Team.list()).toEqual([changed])
   expect((await failure(member.ApiKey.list({ allTeams: true }))).hint).toMatch(/administrator/)
+  expect((await failure(ApiKey.revoke(key))).code).toBe('invalid_argument')
   expect([await ApiKey.revoke(keyId), await ApiKey.revoke(keyId)]).toEqual([true, false])
   expect((await failure(member.Team.list())).code).toBe('unauthenticated')
   expect([await Team.destroy(team), await Team.destroy(team)]).toEqual([true, false])
+  expect(await Team.destroy(team, { team: 'default' })).toBe(false)
 })
 
 test('an administrator acts for the team that is named', async ({ member, unique: team }) => {
@@ -129,7 +134,7 @@ test('a stream and a webhook outlast a restart', async ({ onTestFinished }) => {
   onTestFinished(() => server.stop())
   const { Events, History, Sandbox, Secret, Webhook } = new Sandlot(server.opts)
   const { webhookId, secret } = await Webhook.create('http://127.0.0.1:1/', { types: 'secret' })
-  expect(secret).toMatch(/^whsec_/)
+  expect((await failure(Webhook.destroy(secret))).message).toMatch(/not its secret/)
   expect((await failure(Webhook.create('http://127.0.0.1:2/'))).hint).toMatch(/public address/)
   using stream = await Events.stream({ retries: { retries: 1000, maxBackoffMs: 200 } })
   const names = namesOf(stream, 2)
@@ -145,9 +150,58 @@ test('a stream and a webhook outlast a restart', async ({ onTestFinished }) => {
     false,
   ])
   expect((await failure(History.prune(undefined as never))).code).toBe('invalid_argument')
+  expect((await failure(History.prune(new Date(), { team: 'default' }))).message).toMatch(
+    /every team's/,
+  )
   await History.prune(new Date()) // of the sandbox that first used the seeded template
   await (await Sandbox.create()).kill()
   expect(await History.prune(new Date(Date.now() + 1000))).toBe(1)
+})
+
+test('a post passes only if it is signed with the secret, and recent', () => {
+  const key = Buffer.alloc(32, 'a')
+  const secret = `whsec_${key.toString('base64')}`
+  const body = JSON.stringify({ id: 7, timestamp: new Date(), subjectID: 'é', data: {} })
+  const headers = (age = 0) => {
+    const sent = String(Math.round(Date.now() / 1000) - age)
+    const proof = createHmac('sha256', key).update(`evt_7.${sent}.${body}`).digest('base64')
+    return {
+      'Webhook-Id': 'evt_7',
+      'Webhook-Timestamp': sent,
+      'Webhook-Signature': `v2,é v1,${proof}`,
+    }
+  }
+  const outcome = (...given: Parameters<typeof Webhook.verify>) => {
+    try {
+      return Webhook.verify(...given).subjectId
+    } catch (error) {
+      return (error as { code: string }).code
+    }
+  }
+  const bytes = new TextEncoder().encode(body)
+  for (const each of [body, bytes, bytes.buffer]) {
+    expect(outcome(secret, headers(280), each)).toBe('é')
+    expect(outcome(secret, new Headers(headers()), each)).toBe('é')
+  }
+  const changed = Object.keys(headers()).map((name) => ({ ...headers(), [name]: '1' }))
+  for (const wrong of [{}, headers(320), headers(-320), ...changed]) {
+    expect(outcome(secret, wrong, body)).toBe('bad_signature')
+  }
+  expect(outcome(secret, headers(), `${body} `)).toBe('bad_signature')
+  expect(outcome(secret.replace('Y', 'Z'), headers(), body)).toBe('bad_signature')
+  for (const wrong of ['', 'whsec_', undefined as never]) {
+    expect(outcome(wrong, headers(), body)).toBe('invalid_argument')
+  }
+  expect(outcome(secret, headers(), JSON.parse(body) as never)).toBe('invalid_argument')
+})
+
+test('a wrong query does not pass for none', async () => {
+  const labels = [{ a: undefined }, new Map([['a', 'b']])].map((metadata) => ({ metadata }))
+  for (const query of [{ customer: 'acme' }, { template: '' }, ...labels] as HistoryQuery[]) {
+    expect((await failure(History.getTotals({ query }))).code).toBe('invalid_argument')
+    expect((await failure(all(History.list({ query })))).code).toBe('invalid_argument')
+  }
+  expect((await failure(History.getTotals({ by: '' }))).code).toBe('invalid_argument')
 })
 
 test('what a sandbox did stays on record', async ({ member: { History, Sandbox } }) => {

@@ -11,6 +11,7 @@ from signal import SIGKILL
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
+import sandlot
 from tests.harness import eventually
 from tests.operation.support import V1, Team, local, ok, refused, team_on
 
@@ -167,6 +168,8 @@ def test_a_webhook_gets_each_event_signed_and_in_order_through_failures(start_se
         posts.append(receiver.posts.get(timeout=15))
     events = [Webhook(hook["secret"]).verify(body, headers) for *_, headers, body in posts]
     assert events[-2:] == local(server).events(type="secret")
+    ours = [sandlot.Webhook.verify(hook["secret"], headers, body) for *_, headers, body in posts]
+    assert [(x.id, x.data) for x in ours] == [(x["id"], x["data"]) for x in events]
     assert len({headers["webhook-id"] for _, _, headers, _ in posts[:-1]}) == 1
     _, path, headers, body = posts[-1]
     assert (path, headers["authorization"]) == ("/in?token=hush-hush", "Basic bWU6cGFzcy13b3Jk")

@@ -1,7 +1,9 @@
 """Teams, events, webhooks, the history and transcripts, through the Python SDK."""
 
 import asyncio
+import base64
 import inspect
+import json
 import logging
 import signal
 import time
@@ -12,6 +14,7 @@ from itertools import islice
 from types import SimpleNamespace
 
 import pytest
+import standardwebhooks
 
 import sandlot
 from sandlot import Events, HistoryQuery, Sandbox, Sandlot, Secret, Team
@@ -84,9 +87,12 @@ def test_a_team_and_its_key_from_first_to_last(bind):
     member.Secret.create("s", "v")
     assert failure(admin.Team.destroy, name).code == "failed_precondition"
     assert admin.Secret.destroy("s", team=name)
+    refusal = failure(admin.ApiKey.revoke, key.key)
+    assert (refusal.code, key.key in str(refusal)) == ("invalid_argument", False)
     assert [admin.ApiKey.revoke(key.key_id) for _ in "12"] == [True, False]
     assert failure(member.ApiKey.get_identity).code == "unauthenticated"
     assert [admin.Team.destroy(name) for _ in "12"] == [True, False]
+    assert not any(admin.Team.destroy(name, team=each) for each in (name, "default"))
     assert failure(admin.Team.get_info, name).code == "team_not_found"
 
 
@@ -151,7 +157,13 @@ def test_a_stream_misses_nothing_before_it_is_read_and_goes_on_from_its_cursor(t
 
 def test_a_wrong_filter_is_refused_before_anything_is_read(bind, team):
     events = bind(team.key).Events
-    for wrong in ({"types": "sandboxes"}, {"types": [""]}, {"subject_id": ""}, {"after": -1}):
+    for wrong in (
+        {"types": "sandboxes"},
+        {"types": [""]},
+        {"types": 5},
+        {"subject_id": ""},
+        {"after": -1},
+    ):
         assert failure(events.stream, **wrong).code == "invalid_argument", wrong
     assert failure(events.stream, all_teams=True).code == "permission_denied"
     assert [each.type for each in events.list(limit=1)] == ["key.created", "team.created"]
@@ -201,7 +213,8 @@ def test_webhooks_are_created_listed_and_deleted(start_server):
     client = Sandlot(api_url=server.env["SANDLOT_URL"], api_key=server.key)
     made = client.Webhook.create("http://127.0.0.1:1/in?token=hush", types="secret")
     assert (made.secret[:6], made.secret in repr(made)) == ("whsec_", False)
-    assert "public address" in failure(client.Webhook.create, "http://127.0.0.1:2/").hint
+    refusal = failure(client.Webhook.create, "http://127.0.0.1:2/")
+    assert (refusal.code, "public address" in refusal.hint) == ("permission_denied", True)
     client.Secret.create("a", "v")
     eventually(lambda: client.Webhook.list()[0].failing_since)
     [found] = asyncio.run(client.AsyncWebhook.list())
@@ -212,7 +225,50 @@ def test_webhooks_are_created_listed_and_deleted(start_server):
     client.Sandbox.create().kill()
     assert failure(client.History.prune, None).code == "invalid_argument"
     now = datetime.now(UTC)
+    assert "every team's" in failure(client.History.prune, now, team="default").message
     assert [client.History.prune(x) for x in (now - timedelta(hours=1), now, now)] == [0, 1, 0]
+
+
+def test_a_post_passes_only_if_it_is_signed_with_the_secret_and_recent():
+    secret, other = (f"whsec_{base64.b64encode(each * 32).decode()}" for each in (b"a", b"b"))
+    event = dict.fromkeys(["teamID", "subjectID", "keyID", "requestID", "type"], "é")
+    body = json.dumps(event | {"id": 7, "timestamp": "2026-01-01", "data": {}}, ensure_ascii=False)
+
+    def headers(age=0, key=secret):
+        sent = datetime.now(UTC) - timedelta(seconds=age)
+        return {
+            "Webhook-Id": "evt_7",
+            "Webhook-Timestamp": str(int(sent.timestamp())),
+            "Webhook-Signature": f"v2,é {standardwebhooks.Webhook(key).sign('evt_7', sent, body)}",
+        }
+
+    verify = sandlot.Webhook.verify
+    assert verify(secret, headers(280), body).subject_id == "é"
+    assert sandlot.AsyncWebhook.verify(f"{secret}\n", headers(), body.encode()).id == 7
+    changed = (headers() | {name: "1"} for name in headers())
+    for wrong in ({}, headers(320), headers(-320), headers(key=other), *changed):
+        refusal = failure(verify, secret, wrong, body)
+        assert (type(refusal), refusal.code) == (sandlot.AuthenticationException, "bad_signature")
+    assert failure(verify, secret, headers(), f"{body} ").code == "bad_signature"
+    for wrong in ("", "whsec_", None, secret[:-4]):
+        assert failure(verify, wrong, headers(), body).code == "invalid_argument"
+    assert "before any parsing" in failure(verify, secret, headers(), json.loads(body)).message
+
+
+def test_a_wrong_query_does_not_pass_for_none(bind):
+    history = bind().History
+    for query in (
+        {"template": "base"},
+        HistoryQuery(template=""),
+        HistoryQuery(metadata={"a": 1}),
+        HistoryQuery(metadata={"a": "\udcff"}),
+        HistoryQuery(ended_after="2020-01-01"),
+        HistoryQuery(ended_before=datetime.min),
+    ):
+        assert failure(history.get_totals, query=query).code == "invalid_argument", query
+        assert failure(lambda x: [*history.list(x)], query).code == "invalid_argument", query
+    for by in ("", HistoryQuery(template="base")):
+        assert failure(history.get_totals, by).code == "invalid_argument"
 
 
 def test_the_history_is_filtered_paged_and_totalled(bind, team):

@@ -6,14 +6,11 @@ from typing import Any, Unpack
 from sandlot._async.bound import AsyncBound, removed
 from sandlot._async.connection import control
 from sandlot._shared.config import ApiParams
-from sandlot._shared.events import CreatedWebhook, EventTypes, WebhookInfo, listed
+from sandlot._shared.events import CreatedWebhook, EventInfo, EventTypes, WebhookInfo, listed
 from sandlot._shared.teams import named
-from sandlot.exceptions import SandboxException
+from sandlot._shared.webhook_posts import Headers, verified
 
 _PATH = "/sandlot/v1/webhooks"
-_PRIVATE_HINT = (
-    "Use a public address, or have the server's operator add this one to `caller_allow`."
-)
 
 
 def _created(reply: Any) -> CreatedWebhook:
@@ -21,7 +18,7 @@ def _created(reply: Any) -> CreatedWebhook:
 
 
 class AsyncWebhook(AsyncBound):
-    """The team's webhooks. Each call takes `ApiParams`."""
+    """The team's webhooks. Each call but `verify` takes `ApiParams`."""
 
     @classmethod
     async def create(
@@ -46,12 +43,7 @@ class AsyncWebhook(AsyncBound):
         """
         call = await cls._call("Webhook.create", opts)
         body = {"url": url, "types": listed(types), "allTeams": all_teams}
-        try:
-            return await control(call, "POST", _PATH, _created, body)
-        except SandboxException as error:
-            if "caller_allow" in error.message:
-                error.hint = _PRIVATE_HINT
-            raise
+        return await control(call, "POST", _PATH, _created, body)
 
     @classmethod
     async def list(cls, **opts: Unpack[ApiParams]) -> builtins.list[WebhookInfo]:
@@ -64,3 +56,16 @@ class AsyncWebhook(AsyncBound):
         """Deletes it, and sends nothing that was waiting. False if there was none."""
         call = await cls._call("Webhook.destroy", opts)
         return await removed(call, f"{_PATH}/" + named(call, webhook_id, "a webhook's id"))
+
+    @staticmethod
+    def verify(secret: str, headers: Headers, body: bytes | str) -> EventInfo:
+        """Checks a post that has been received, and gives its event. It needs no server or key.
+
+        Args:
+            body: As it came, before any parsing.
+
+        Raises:
+            AuthenticationException: With the code `bad_signature`, unless it was signed with this
+                secret within 5 minutes of now.
+        """
+        return verified(secret, headers, body)

@@ -13,7 +13,10 @@ EventTypes = str | Iterable[str]
 
 
 def listed(types: EventTypes | None) -> list[str]:
-    return [types] if isinstance(types, str) else [*(types or ())]
+    """What is not a list of names is refused later."""
+    if types is None:
+        return []
+    return [*types] if isinstance(types, Iterable) and not isinstance(types, str) else [types]
 
 
 def filters(

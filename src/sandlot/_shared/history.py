@@ -1,9 +1,12 @@
 """What the SDK takes and returns about ended sandboxes and transcripts."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Self
 
+from sandlot._shared.call import Call
 from sandlot._shared.sandboxes import metadata_filter, moment, spelled
 
 
@@ -16,13 +19,39 @@ class HistoryQuery:
     ended_after: datetime | None = None
     ended_before: datetime | None = None
 
-    def _parameters(self) -> dict[str, str | None]:
-        return {
-            "metadata": metadata_filter(self.metadata),
-            "template": self.template,
-            "endedAfter": spelled(self.ended_after),
-            "endedBefore": spelled(self.ended_before),
-        }
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and value.encode(errors="replace").decode() == value
+
+
+def checked_name(call: Call, value: str | None, name: str) -> str | None:
+    """The server takes an empty filter for none, and would answer with everything."""
+    if value is None or (_is_text(value) and value):
+        return value
+    raise call.invalid(f"{name} must be a string, and not an empty one")
+
+
+def checked_time(call: Call, time: datetime, name: str) -> str | None:
+    if isinstance(time, datetime):
+        with suppress(ValueError, OverflowError, OSError):  # local time ends short of the extremes
+            return spelled(time)
+    raise call.invalid(f"{name} must be a datetime, in the years 2 to 9998")
+
+
+def filters(call: Call, query: HistoryQuery | None) -> dict[str, str | None]:
+    if query is None:
+        return {}
+    if not isinstance(query, HistoryQuery):
+        raise call.invalid("query must be a HistoryQuery")
+    labels, after, before = query.metadata or {}, query.ended_after, query.ended_before
+    if not (isinstance(labels, Mapping) and all(map(_is_text, [*labels, *labels.values()]))):
+        raise call.invalid("metadata must be a dict of strings")
+    return {
+        "metadata": metadata_filter(labels),
+        "template": checked_name(call, query.template, "template"),
+        "endedAfter": None if after is None else checked_time(call, after, "ended_after"),
+        "endedBefore": None if before is None else checked_time(call, before, "ended_before"),
+    }
 
 
 @dataclass

@@ -5,11 +5,10 @@ import builtins
 from datetime import datetime
 from typing import Unpack
 
-from sandlot._shared import http
+from sandlot._shared import history, http
 from sandlot._shared.call import Call
 from sandlot._shared.config import ApiParams, merged
 from sandlot._shared.history import EndedSandbox, HistoryQuery, HistoryTotal
-from sandlot._shared.sandboxes import spelled
 from sandlot._shared.teams import named
 from sandlot._sync.bound import Bound
 from sandlot._sync.connection import control
@@ -37,7 +36,7 @@ class HistoryPaginator(_Paginator[EndedSandbox]):
         self.query = query
 
     def _page(self, call: Call) -> list[EndedSandbox]:
-        filters = (self.query or HistoryQuery())._parameters()
+        filters = history.filters(call, self.query)
         return self._get(call, _PATH, EndedSandbox._parse, **filters)
 
 
@@ -77,18 +76,22 @@ class History(Bound):
         Most CPU seconds come first, and there are at most 10,000.
         """
         call = cls._call("History.get_totals", opts)
-        target = f"{_PATH}/totals" + http.query(by=by, **(query or HistoryQuery())._parameters())
+        by = history.checked_name(call, by, "by")
+        target = f"{_PATH}/totals" + http.query(by=by, **history.filters(call, query))
         return control(call, "GET", target, lambda reply: [*map(HistoryTotal._parse, reply)])
 
     @classmethod
     def prune(cls, ended_before: datetime, **opts: Unpack[ApiParams]) -> int:
         """Erases every team's that ended before then, with their transcripts, and counts them.
 
-        It needs an administrator's key.
+        It needs an administrator's key, and is refused with the option `team`.
         """
         call = cls._call("History.prune", opts)
-        if not isinstance(ended_before, datetime):  # without one, the server would erase them all
-            raise call.invalid("ended_before must be a datetime")
+        if call.config.team:
+            message = f"a prune erases every team's history, not only that of {call.config.team}"
+            raise call.invalid(message, hint='If that is meant, pass `team=""`.')
         call.holds_on = True
-        target = _PATH + http.query(endedBefore=spelled(ended_before))
+        target = _PATH + http.query(
+            endedBefore=history.checked_time(call, ended_before, "ended_before")
+        )
         return control(call, "DELETE", target, lambda reply: int(reply["sandboxes"]))

@@ -20,7 +20,7 @@ from sandlot._sync.bound import Bound, removed
 from sandlot._sync.connection import control, no_result
 from sandlot.exceptions import SandboxException, TeamNotFoundException
 
-_TEAMS, _KEYS = "/sandlot/v1/teams", "/sandlot/v1/keys"
+_TEAMS, _KEYS, _IDENTITY = "/sandlot/v1/teams", "/sandlot/v1/keys", "/sandlot/v1/identity"
 
 
 def _path(call: Call, name: str) -> str:
@@ -106,9 +106,9 @@ class Team(Bound):
         call = cls._call("Team.destroy", opts)
         try:
             control(call, "DELETE", _path(call, name), no_result)
-        except TeamNotFoundException as error:
-            if f"'{name}'" not in error.message:  # it is the option `team` that is wrong
-                raise
+        except TeamNotFoundException:
+            if call.config.team not in ("", name):  # raises if it is that team that is missing
+                control(call, "GET", _IDENTITY, no_result)
             return call.may_have_acted
         return True
 
@@ -149,10 +149,14 @@ class ApiKey(Bound):
     def revoke(cls, key_id: str, **opts: Unpack[ApiParams]) -> bool:
         """Has the key refused from its next request, whatever its team. False if there was none."""
         call = cls._call("ApiKey.revoke", opts)
+        # A key must go into no URL, and False would say that it is of no more use.
+        if key_id != "local" and not str(key_id).startswith("key_"):
+            hint = "`sandlot key list --all-teams` shows the ids, and how each key ends."
+            raise call.invalid("revoke takes a key's id, which begins with key_", hint=hint)
         return removed(call, f"{_KEYS}/" + named(call, key_id, "a key's id"))
 
     @classmethod
     def get_identity(cls, **opts: Unpack[ApiParams]) -> Identity:
         """The key that is in use, and the team that it acts for, with its limits and usage."""
         call = cls._call("ApiKey.get_identity", opts)
-        return control(call, "GET", "/sandlot/v1/identity", Identity._parse)
+        return control(call, "GET", _IDENTITY, Identity._parse)

@@ -5,16 +5,13 @@ import builtins
 from typing import Any, Unpack
 
 from sandlot._shared.config import ApiParams
-from sandlot._shared.events import CreatedWebhook, EventTypes, WebhookInfo, listed
+from sandlot._shared.events import CreatedWebhook, EventInfo, EventTypes, WebhookInfo, listed
 from sandlot._shared.teams import named
+from sandlot._shared.webhook_posts import Headers, verified
 from sandlot._sync.bound import Bound, removed
 from sandlot._sync.connection import control
-from sandlot.exceptions import SandboxException
 
 _PATH = "/sandlot/v1/webhooks"
-_PRIVATE_HINT = (
-    "Use a public address, or have the server's operator add this one to `caller_allow`."
-)
 
 
 def _created(reply: Any) -> CreatedWebhook:
@@ -22,7 +19,7 @@ def _created(reply: Any) -> CreatedWebhook:
 
 
 class Webhook(Bound):
-    """The team's webhooks. Each call takes `ApiParams`."""
+    """The team's webhooks. Each call but `verify` takes `ApiParams`."""
 
     @classmethod
     def create(
@@ -47,12 +44,7 @@ class Webhook(Bound):
         """
         call = cls._call("Webhook.create", opts)
         body = {"url": url, "types": listed(types), "allTeams": all_teams}
-        try:
-            return control(call, "POST", _PATH, _created, body)
-        except SandboxException as error:
-            if "caller_allow" in error.message:
-                error.hint = _PRIVATE_HINT
-            raise
+        return control(call, "POST", _PATH, _created, body)
 
     @classmethod
     def list(cls, **opts: Unpack[ApiParams]) -> builtins.list[WebhookInfo]:
@@ -65,3 +57,16 @@ class Webhook(Bound):
         """Deletes it, and sends nothing that was waiting. False if there was none."""
         call = cls._call("Webhook.destroy", opts)
         return removed(call, f"{_PATH}/" + named(call, webhook_id, "a webhook's id"))
+
+    @staticmethod
+    def verify(secret: str, headers: Headers, body: bytes | str) -> EventInfo:
+        """Checks a post that has been received, and gives its event. It needs no server or key.
+
+        Args:
+            body: As it came, before any parsing.
+
+        Raises:
+            AuthenticationException: With the code `bad_signature`, unless it was signed with this
+                secret within 5 minutes of now.
+        """
+        return verified(secret, headers, body)
