@@ -238,3 +238,17 @@ def test_an_exported_layer_of_zeros_is_not_taken_for_a_bomb(monkeypatch, tmp_pat
         (layer,) = archives.survey(file, None).layers
         raw = streams.part_of(file.fileno(), layer.offset, layer.size)
         assert streams.decompressed(raw, layer.size, 1 << 30).digest() == layer.diff_id
+
+
+def test_links_back_to_a_folder_do_not_multiply_the_work_of_a_copy(unpack, tmp_path):
+    def copied(pattern, *members):
+        source, target = unpack(tar(*members)), tmp_path / f"copied-{len(members)}"
+        order = {"rules": "copy", "sources": [pattern], "destination": "/"}
+        outputs = {"target": workers.Output(target), "spare": workers.Output(tmp_path / "spare")}
+        job("copy_files", order=order, source=[source], beneath=[], max_bytes=1 << 30, **outputs)
+        return {path: content for path, (_, _, content) in seen_by_reader(target).items()}
+
+    loops = [symlink(name, ".") for name in "abc"]
+    assert copied("*/" * 20 + "x*", member("x1", b"1"), *loops) == {("x1",): b"1"}
+    twice = member("a/x", b"last"), member("b/x", b"middle"), symlink("c", "a")
+    assert copied("*/x", *twice) == {("x",): b"last"}

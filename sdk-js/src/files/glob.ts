@@ -27,7 +27,7 @@ export class Glob {
   private readonly fixed: string = ''
 
   /** @throws SyntaxError If a range runs backwards. */
-  constructor(pattern: string) {
+  constructor(readonly pattern: string) {
     let run = ''
     for (const { 0: token, 1: escaped, 2: negated = '', 3: set, index } of pattern.matchAll(
       TOKEN,

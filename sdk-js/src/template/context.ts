@@ -1,11 +1,13 @@
 /** Which of the context's files a build needs. */
 import { existsSync, type Stats } from 'node:fs'
-import { lstat, readdir, readlink, stat } from 'node:fs/promises'
+import { lstat, readdir, readlink, realpath, stat } from 'node:fs/promises'
 import { isAbsolute, join, posix, sep } from 'node:path'
+import { Glob } from '../files/glob.js'
 import { contentOf, invalid } from './arguments.js'
 import { Dockerignore, type Part } from './patterns.js'
 
 const MAX_LINKS = 40 // in one path, as in Linux
+const MAX_WAYS = 256 // to one link, each of which gives what is behind it another path
 
 /**
  * What becomes of a symlink that is named. `confine` is Docker's way: the link is kept, and so is
@@ -40,8 +42,10 @@ export function ignoredIn(
 /** Paths are relative to the root, with `/` between their parts. The root's own is empty. */
 export class Selection {
   readonly entries = new Map<string, Stats>()
-  /** Several wildcards for folders reach one place in very many ways. Only one pattern has any. */
-  private readonly searched = new Set<string>()
+  /** With several `**`, `..` or links, the ways that lead to one folder multiply. */
+  private readonly visited = new Set<string>()
+  /** The paths by which each link to a folder has been passed, by where the link really is. */
+  private readonly ways = new Map<string, Set<string>>()
 
   constructor(
     readonly root: string,
@@ -52,6 +56,10 @@ export class Selection {
 
   /** Takes what matches beneath `folder`, with all that is in it and the folders above it. */
   async add(parts: Part[], folder = '', links = 0): Promise<void> {
+    const written = parts.map((each) => (each instanceof Glob ? [each.pattern] : each))
+    const visit = JSON.stringify([written, folder, links])
+    if (this.visited.has(visit)) return
+    this.visited.add(visit)
     const [part, ...rest] = parts
     if (part === undefined) return this.takeAll(folder, [])
     if (part === '' || part === '.') return this.add(rest, folder, links)
@@ -60,12 +68,7 @@ export class Selection {
       return this.add(rest, parentOf(folder), links)
     }
     if (typeof part === 'string') return this.enter(posix.join(folder, part), rest, links)
-    if (part === null) {
-      const search = `${rest.length} ${folder}`
-      if (this.searched.has(search)) return
-      this.searched.add(search)
-      await this.add(rest, folder)
-    }
+    if (part === null) await this.add(rest, folder)
     for (const path of part || rest.length ? await this.children(folder) : []) {
       if (part?.depthsIn(posix.basename(path)).length) await this.enter(path, rest, links)
       else if (!part && (await lstat(join(this.root, path))).isDirectory())
@@ -86,7 +89,18 @@ export class Selection {
         links + 1,
       )
     } else if (!rest.length || (await stat(place).catch(orNothing))?.isDirectory()) {
+      if (rest.length && status.isSymbolicLink()) await this.pass(path)
       await this.add(rest, path, links)
+    }
+  }
+
+  private async pass(path: string): Promise<void> {
+    const link = join(await realpath(join(this.root, parentOf(path))), posix.basename(path))
+    const ways = (this.ways.get(link) ?? new Set<string>()).add(path)
+    this.ways.set(link, ways)
+    if (ways.size > MAX_WAYS) {
+      const message = `the pattern reaches the symlink ${link} in more than ${MAX_WAYS} ways`
+      throw invalid(message, 'Ignore it, or use fewer wildcards.')
     }
   }
 

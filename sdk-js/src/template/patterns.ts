@@ -14,8 +14,11 @@ function compiled(pattern: string, where: string): Glob {
   }
 }
 
+/** Within a name, a run of wildcards is one. An escaped star is no part of a run. */
+const singleStars = (name: string) => name.replace(/(\\.)|(\*)+/gs, '$1$2')
+
 const partOf = (name: string): Part =>
-  /[*?[\\]/.test(name) ? compiled(name.replace(/\*+/g, '*'), '') : name
+  /[*?[\\]/.test(name) ? compiled(singleStars(name), '') : name
 
 /** As Go's `filepath.Match` reads it. */
 export const ofDockerfile = (pattern: string): Part[] => pattern.split('/').map(partOf)

@@ -37,13 +37,21 @@ def _matches(source: Stack, pattern: str) -> list[str]:
         wanted = re.sub(r"\\(.)|\[\^", lambda m: f"[{m[1]}]" if m[1] else "[!", part)
         found = [
             f"{path}/{name}"
-            for path in found
+            for path in _distinct(source, found)
             for name in (_names(source, path, wanted) if _WILDCARD.search(part) else [part])
         ]
     present = [path for path in found if source.follow(path)]
     if not present and found != [""] and not _WILDCARD.search(pattern):
         raise InvalidArgument(f"{pattern[:200]!r} was not found, or .dockerignore leaves it out")
     return present
+
+
+def _distinct(source: Stack, paths: Sequence[str]) -> Iterator[str]:
+    """Symlinks multiply the ways to one folder. The last is kept, since the last copy wins."""
+    ways: dict[Parts, str] = {}
+    for path in reversed(paths):
+        ways.setdefault(resolve(path, source.target), path)
+    return reversed(ways.values())
 
 
 def _names(source: Stack, path: str, wanted: str) -> Iterator[str]:
