@@ -167,7 +167,7 @@ export class Events extends Bound {
    * and repeats none across a broken connection or a restart of the server, for which it waits as
    * long as `retries` and `requestTimeoutMs` allow. `signal` has a loop over it throw.
    *
-   * @throws InvalidArgumentError For an unknown type.
+   * @throws InvalidArgumentError For an unknown type, or a cursor beyond the newest event.
    */
   static async stream(opts: EventStreamOpts = {}): Promise<EventStream> {
     return EventStream.open(await Call.to(this.resolveOpts(opts), OPERATION), opts)

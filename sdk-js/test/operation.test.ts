@@ -111,6 +111,10 @@ test('a stream misses nothing before it is read, and can be stopped', async ({ m
   for (const name of 'bc') await member.Secret.create(name, 'v')
   expect(await namesOf(stream, 1)).toEqual(['a'])
   expect(await namesOf(await member.Events.stream({ after: stream.cursor }), 2)).toEqual(['b', 'c'])
+  await expect(member.Events.stream({ after: 2 ** 40 })).rejects.toMatchObject({
+    code: 'invalid_argument',
+    message: expect.stringContaining('beyond the newest event') as string,
+  })
   expect(await namesOf(stream, 2)).toEqual(['b', 'c'])
   const listed = member.Events.list({ types: ['secret', 'volume'], limit: 3 })
   expect(await namesOf(listed)).toEqual(['c', 'b', 'a', 'earlier'])

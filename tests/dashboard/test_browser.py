@@ -380,3 +380,24 @@ def test_the_terminal_says_so_when_the_server_lacks_xterm(page, team):
         page.sees("scripts/install-xterm")
     finally:
         page.cdp("Network.setBlockedURLs", urls=[])
+
+
+def test_the_page_follows_events_again_after_its_cursor_is_refused(page, team):
+    page.sign_in(team.key)
+    page.sees("No sandboxes")
+    # The next cursor is put beyond the newest event, as a restored backup would leave it.
+    page.run("""
+        const real = fetch
+        let stale
+        window.statuses = []
+        window.fetch = async (target, options) => {
+          const url = new URL(target, location)
+          const after = url.searchParams.get('after')
+          if (after && after === (stale ??= after)) url.searchParams.set('after', 2 ** 40)
+          const reply = await real(url, options)
+          if (url.pathname.endsWith('/events/next')) statuses.push(reply.status)
+          return reply
+        }""")
+    ok(team.api.post("/secrets", json={"name": "a", "value": "v"}))
+    eventually(lambda: page.run("return statuses.slice(0, 2).join()") == "400,200")
+    assert all("400" in str(each) for each in page.errors())

@@ -10,6 +10,7 @@ import pytest
 
 import sandlot
 from sandlot.server.egress.log import Entry
+from sandlot.server.errors import InvalidArgument
 from sandlot.server.events import archive
 from sandlot.server.records import EventFilter, EventType
 from sandlot.server.sandboxes.recorder import MAX_TEXT, Recorder
@@ -192,6 +193,10 @@ def test_old_and_surplus_events_go_but_a_flood_spares_administrative_ones(tmp_pa
 
         assert left_after_tidying() == ["default", "c", "d"]
         assert left_after_tidying(event_days=1e-12) == []
+        # A follower's or a webhook's cursor outlives the events. Only one never given is refused.
+        assert store.run_now(events.after, EventFilter(None), 5, 99) == ([], 5)
+        with pytest.raises(InvalidArgument, match="6 is beyond the newest event"):
+            store.run_now(events.after, EventFilter(None), 6, 99)
         store.run_now(events.add, EventType.SANDBOX_CREATED, "default", "e", {})
         assert store.run_now(events.newest) == 6
 

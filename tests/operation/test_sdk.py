@@ -165,6 +165,9 @@ def test_a_wrong_filter_is_refused_before_anything_is_read(bind, team):
         {"after": -1},
     ):
         assert failure(events.stream, **wrong).code == "invalid_argument", wrong
+    ahead = failure(events.stream, after=1 << 40)
+    assert ahead.code == "invalid_argument"
+    assert "beyond the newest event" in str(ahead)
     assert failure(events.stream, all_teams=True).code == "permission_denied"
     assert [each.type for each in events.list(limit=1)] == ["key.created", "team.created"]
 

@@ -155,7 +155,7 @@ class AsyncEvents(AsyncBound):
             after: Starts after this event's `id` or stream's `cursor`. 0 is the start of the log.
 
         Raises:
-            InvalidArgumentException: For an unknown type.
+            InvalidArgumentException: For an unknown type, or a cursor beyond the newest event.
         """
         call = await cls._call(_OPERATION, opts)
         filters = events.filters(call, events.listed(types), subject_id, all_teams)

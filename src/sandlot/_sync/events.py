@@ -156,7 +156,7 @@ class Events(Bound):
             after: Starts after this event's `id` or stream's `cursor`. 0 is the start of the log.
 
         Raises:
-            InvalidArgumentException: For an unknown type.
+            InvalidArgumentException: For an unknown type, or a cursor beyond the newest event.
         """
         call = cls._call(_OPERATION, opts)
         filters = events.filters(call, events.listed(types), subject_id, all_teams)

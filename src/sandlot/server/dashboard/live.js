@@ -77,7 +77,9 @@ export async function follow(signal, onStatus) {
     let wait = 30
     while (!signal.aborted) {
       try {
-        const answer = await whileVisible(signal, (signal) => next({ after: cursor, wait }, signal))
+        // The failure may have been a refusal of the cursor, after a backup was restored.
+        const query = wait ? { after: cursor, wait } : { wait }
+        const answer = await whileVisible(signal, (signal) => next(query, signal))
         // After a flood or a failure, skip to the present and have everything loaded again.
         const missed = answer.events.length >= 100 || wait === 0
         cursor = missed ? (await next({ wait: 0 }, signal)).cursor : answer.cursor

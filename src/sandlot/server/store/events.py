@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from sandlot.server.calls import CALL
+from sandlot.server.errors import InvalidArgument
 from sandlot.server.model import now
 from sandlot.server.records import Event, EventFilter, EventType, Notice
 from sandlot.server.store.schema import events, teams
@@ -17,6 +18,7 @@ _ADMINISTRATIVE = [each for each in EventType if each.startswith(("team.", "key.
 
 _c = events.c
 _INSERT = events.insert()
+_NEWEST = sa.text("SELECT seq FROM sqlite_sequence WHERE name = 'events'")
 
 
 def moment(time: int) -> str:
@@ -41,7 +43,8 @@ def add(
 
 
 def newest(connection: sa.Connection) -> int:
-    return connection.scalar(sa.select(sa.func.max(_c.id))) or 0
+    """The last id that was given, though its event may have been deleted since."""
+    return connection.scalar(_NEWEST) or 0
 
 
 def _matching(wanted: EventFilter) -> sa.Select[*tuple[Any, ...]]:
@@ -59,9 +62,14 @@ def after(
     connection: sa.Connection, wanted: EventFilter, cursor: int, limit: int
 ) -> tuple[list[Event], int]:
     """Oldest first, with the cursor from which to go on."""
+    if cursor > (last := newest(connection)):
+        raise InvalidArgument(
+            f"the cursor {cursor} is beyond the newest event: it is another server's, or an older "
+            "backup was restored. Start again without a cursor, or from 0"
+        )
     select = _matching(wanted).where(_c.id > cursor).order_by(_c.id).limit(limit)
     found = [Event(**row) for row in connection.execute(select).mappings()]
-    return found, found[-1].id if len(found) == limit else max(cursor, newest(connection))
+    return found, found[-1].id if len(found) == limit else last
 
 
 def before(
