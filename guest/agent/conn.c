@@ -15,13 +15,15 @@
 #define SEND_BUFFER (1 << 20)
 
 static int listener = -1;
+static bool is_private;
 static handler *(*find_handler)(enum frame);
 static struct conn *conns;
 
-int conns_listen(handler *(*find)(enum frame)) {
+int conns_listen(int given, handler *(*find)(enum frame)) {
     struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = "\0" SOCKET_NAME};
     socklen_t size = offsetof(struct sockaddr_un, sun_path) + sizeof SOCKET_NAME;
     find_handler = find;
+    if ((is_private = given >= 0)) return fcntl(listener = given, F_SETFD, FD_CLOEXEC);
     listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (listener < 0 || bind(listener, (struct sockaddr *)&address, size) < 0) return -1;
     return listen(listener, 1024);
@@ -102,7 +104,7 @@ static void accept_some(void *unused) {
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd < 0) return;
-        if (!is_host(fd)) {
+        if (!is_private && !is_host(fd)) {
             close(fd);
             continue;
         }

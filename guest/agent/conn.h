@@ -36,7 +36,8 @@ struct conn {
 
 typedef void handler(struct conn *, struct reader *);
 
-int conns_listen(handler *(*find)(enum frame));
+/* `given` is a listener that only the server can reach, or else -1. */
+int conns_listen(int given, handler *(*find)(enum frame));
 void conns_turn(void);
 
 /* Keeps the connection open after its handler returns. Returns zeroed state. */

@@ -3,12 +3,15 @@
 #include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "command.h"
 #include "loop.h"
 #include "operations.h"
+#include "vm.h"
 
 static void op_hello(struct conn *c, struct reader *r) {
     (void)r;
@@ -44,7 +47,10 @@ static handler *find_handler(enum frame type) {
     return type < sizeof handlers / sizeof *handlers ? handlers[type] : NULL;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    if (strcmp(argv[0], "/init") == 0) vm_init();
+    if (strcmp(argv[0], VM_MODPROBE) == 0) return vm_modprobe(argv[argc - 1]);
+
     /* The kernel shields PID 1 from signals sent inside. What shields it from ptrace is a capability
      * that no command can get, since CRIU cannot save an undumpable PID 1 a second time. */
     prctl(PR_CAPBSET_DROP, CAP_WAKE_ALARM);
@@ -52,7 +58,7 @@ int main(void) {
     /* An ignored signal would be inherited by every command, from whoever started the server. */
     for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
     signal(SIGPIPE, SIG_IGN);
-    if (commands_init() < 0 || conns_listen(find_handler) < 0) {
+    if (commands_init() < 0 || conns_listen(argc > 1 ? atoi(argv[1]) : -1, find_handler) < 0) {
         perror("sandlot-agent");
         return 1;
     }

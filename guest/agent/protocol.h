@@ -35,6 +35,16 @@ enum frame {
     OP_CONFIRM = 20,
     OP_EXIT_OF = 21,
 
+    /* These are served by a microVM's init, and not by the agent. */
+    OP_VM_FREEZE = 64,
+    OP_VM_THAW = 65,
+    OP_VM_MOUNT = 66,
+    OP_VM_UNMOUNT = 67,
+    OP_VM_SYNC = 68,
+    OP_VM_DIAL = 69,
+    OP_VM_EXPORT = 70,
+    OP_VM_CHANGES = 71,
+
     FRAME_OK = 128,
     FRAME_ERROR = 129,
     FRAME_ITEM = 130,

@@ -6,20 +6,18 @@ That is `fuse`, beside the data folder.
 import functools
 import os
 import signal
-import subprocess
 import sys
 import threading
 from pathlib import Path
 
 from sandlot import cli
-from sandlot.server.runtime import cgroups
-from sandlot.server.runtime.container import home, machine, runc, runtime
+from sandlot.server.runtime import cgroups, home, runc
+from sandlot.server.runtime.container import machine, runtime
 from sandlot.server.store import Store
 from sandlot.server.templates import snapshots
 
 STEPS = {
-    subprocess.Popen: "__init__",  # runc then works on with no server
-    runc: "call",
+    runc: "_spawn call",  # after the first, runc works on with no server
     runtime: "copy_live copy_sparse",
     snapshots: "publish",
     home.Home: "record for_next_run keep_draft begin_waking end_waking forget_memory",

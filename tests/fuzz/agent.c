@@ -117,7 +117,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
         exit(1);
     }
     signal(SIGPIPE, SIG_IGN);
-    if (commands_init() < 0 || conns_listen(find_handler) < 0) abort();
+    if (commands_init() < 0 || conns_listen(-1, find_handler) < 0) abort();
     start_afresh();
     return 0;
 }

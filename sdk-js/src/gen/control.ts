@@ -1261,6 +1261,8 @@ export interface components {
             envdVersion: string;
             /** Tags */
             tags: string[];
+            /** @description The least that its sandboxes have. */
+            isolation: components["schemas"]["Isolation"];
         };
         /** CellEntry */
         CellEntry: {
@@ -1534,6 +1536,7 @@ export interface components {
             buildID: string;
             /** Hastranscript */
             hasTranscript: boolean;
+            isolation: components["schemas"]["Isolation"];
             /** Envdaccesstoken */
             envdAccessToken: string;
             /** Domain */
@@ -1768,6 +1771,11 @@ export interface components {
             team: components["schemas"]["Team"];
             key: components["schemas"]["Key"];
         };
+        /**
+         * Isolation
+         * @enum {string}
+         */
+        Isolation: "container" | "microvm";
         /** Key */
         Key: {
             /** Keyid */
@@ -1877,6 +1885,7 @@ export interface components {
             buildID: string;
             /** Hastranscript */
             hasTranscript: boolean;
+            isolation: components["schemas"]["Isolation"];
         };
         /** LogEntry */
         LogEntry: {
@@ -1996,6 +2005,8 @@ export interface components {
             maxMemoryMB?: number | null;
             /** Minfreediskmb */
             minFreeDiskMb?: number | null;
+            /** @description With microvm, neither its steps nor its sandboxes run in a container. */
+            isolation?: components["schemas"]["Isolation"] | null;
         } & {
             [key: string]: unknown;
         };
@@ -2080,6 +2091,8 @@ export interface components {
              * @description Record its commands, cells and egress.
              */
             transcript?: boolean | null;
+            /** @description Unless given, a microVM only if its template, team or server requires one. */
+            isolation?: components["schemas"]["Isolation"] | null;
         } & {
             [key: string]: unknown;
         };
@@ -2116,6 +2129,8 @@ export interface components {
              * @description Every new sandbox keeps a transcript.
              */
             transcripts?: boolean | null;
+            /** @description With microvm, none of its sandboxes or build steps starts in a container. */
+            isolation?: components["schemas"]["Isolation"] | null;
             /** Name */
             name: string;
         } & {
@@ -2440,6 +2455,7 @@ export interface components {
             memoryMB: number;
             /** Sizebytes */
             sizeBytes: number;
+            isolation: components["schemas"]["Isolation"];
         };
         /** Sources */
         Sources: {
@@ -2526,6 +2542,7 @@ export interface components {
             usage: components["schemas"]["TeamUsage"];
             /** Transcripts */
             transcripts: boolean;
+            isolation: components["schemas"]["Isolation"];
         };
         /**
          * TeamLimits
@@ -2572,6 +2589,8 @@ export interface components {
              * @description Every new sandbox keeps a transcript.
              */
             transcripts?: boolean | null;
+            /** @description With microvm, none of its sandboxes or build steps starts in a container. */
+            isolation?: components["schemas"]["Isolation"] | null;
         } & {
             [key: string]: unknown;
         };

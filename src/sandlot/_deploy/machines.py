@@ -3,36 +3,24 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
 
 from sandlot._local import LOCK_FILE, SetupError, lock_holder
 from sandlot.server.folder import DataFolder
-from sandlot.server.runtime.container import ContainerRuntime
 from sandlot.server.runtime.container.machine import Container
+from sandlot.server.runtime.microvm.machine import Vm
+from sandlot.server.sandboxes.machines import open_runtime
 from sandlot.server.settings import Settings
 
 
 @contextmanager
-def _found(settings: Settings) -> Iterator[tuple[asyncio.Runner, list[Container]]]:
+def _found(settings: Settings) -> Iterator[tuple[asyncio.Runner, list[Container | Vm]]]:
     """The caller holds the data folder's lock."""
-    runtime = ContainerRuntime(DataFolder(settings.data_dir), settings.cgroup_parent, None)
+    runtime = open_runtime(DataFolder(settings.data_dir), settings)
     with closing(runtime), asyncio.Runner() as runner:
-        found = [each for each in runner.run(runtime.recover()) if isinstance(each, Container)]
+        found = runner.run(runtime.recover())
         for each in found:
             runner.run(each.swept())
         yield runner, found
-
-
-def _is_frozen(container: Container) -> bool:
-    freezer = Path(container.cgroup.freezer)
-    v2 = freezer / "cgroup.freeze"
-    state = v2 if v2.exists() else freezer / "freezer.state"
-    return state.read_text().strip() not in ("0", "THAWED")
-
-
-def _thaw(container: Container) -> None:
-    with suppress(FileNotFoundError):
-        container.cgroup.set_frozen(False)
 
 
 @contextmanager
@@ -41,21 +29,35 @@ def held_still(settings: Settings) -> Iterator[int]:
 
     If this process is killed, the next server thaws them.
     """
-    with _found(settings) as (_, found), ExitStack() as undo:
+
+    def thaw(machine: Container | Vm) -> None:
+        with suppress(OSError):  # it has died, or else the next server tries again
+            runner.run(machine.thaw())
+
+    with _found(settings) as (runner, found), ExitStack() as undo:
         alive = [each for each in found if each.alive]
-        for each in alive:
-            if not _is_frozen(each):
-                undo.callback(_thaw, each)
-                each.cgroup.set_frozen(True)
-        for each in alive:  # only now, since they may share a volume
-            try:
-                each.flush()
-            except OSError as error:
-                raise SetupError(
-                    f"the files of sandbox {_id(each)} cannot be synced: {error}",
-                    "Try again, or start the server and kill that sandbox.",
-                ) from error
+        try:
+            for each in alive:
+                if not each.frozen:
+                    undo.callback(thaw, each)
+                    runner.run(each.freeze())
+            for each in alive:  # only now, since they may share a volume
+                if not each.hibernated:
+                    runner.run(each.sync())
+        except OSError as error:
+            raise SetupError(
+                f"the files of sandbox {_id(each)} cannot be synced: {error}",
+                "Try again, or start the server and kill that sandbox.",
+            ) from error
         yield len(alive)
+
+
+async def _end(machine: Container | Vm) -> None:
+    if machine.alive and not machine.hibernated:
+        with suppress(OSError):  # it then loses what a power cut would lose
+            await machine.freeze()
+            await machine.sync()
+    await machine.stop()
 
 
 def shut_down(settings: Settings) -> int:
@@ -67,7 +69,7 @@ def shut_down(settings: Settings) -> int:
         alive, stuck = sum(each.alive for each in found), []
         for each in found:
             try:
-                runner.run(each.stop())  # which unmounts its disk, and so syncs it
+                runner.run(_end(each))
             except OSError as error:
                 stuck.append(f"{_id(each)} ({str(error) or 'it is still exiting'})")
             # Even so, or the next server would take it for dead and delete its files.
@@ -90,5 +92,5 @@ def forget_runs(folder: DataFolder) -> None:
             record.unlink()
 
 
-def _id(container: Container) -> str:
-    return container.name.partition("-")[0]
+def _id(machine: Container | Vm) -> str:
+    return machine.name.partition("-")[0]

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -18,11 +18,11 @@ from sandlot.server import programs
 from sandlot.server.agent import binary
 from sandlot.server.errors import SandlotError
 from sandlot.server.folder import DataFolder
+from sandlot.server.isolation import Isolation
 from sandlot.server.model import MIB, Size
 from sandlot.server.runtime import MachineSpec, nftables, probes
-from sandlot.server.runtime.container import ContainerRuntime
 from sandlot.server.sandboxes import self_test
-from sandlot.server.sandboxes.machines import greet
+from sandlot.server.sandboxes.machines import greet, open_runtime
 from sandlot.server.settings import MIN_MEMORY_MB, Settings
 
 _OLDEST_KERNEL = (5, 19)  # the first whose overlayfs takes idmapped layers
@@ -70,6 +70,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
             )
             if finding.verdict == "ok":
                 yield _criu(settings, folder, spec)
+                yield _microvm(settings, folder, spec)
     yield from _headroom(settings, _near(settings))
 
 
@@ -143,7 +144,7 @@ def _spec(settings: Settings, agent: Path, layer: Path) -> MachineSpec:
 
 def _criu(settings: Settings, folder: DataFolder, spec: MachineSpec) -> Finding:
     try:
-        with closing(ContainerRuntime(folder, settings.cgroup_parent, settings.criu)) as runtime:
+        with closing(open_runtime(folder, settings)) as runtime:
             asyncio.run(self_test.prove(runtime, spec))
     except (SetupError, SandlotError) as error:
         cost = "Until then, paused sandboxes stay in memory, and snapshots hold files alone."
@@ -151,9 +152,38 @@ def _criu(settings: Settings, folder: DataFolder, spec: MachineSpec) -> Finding:
     return Finding("ok", "criu", "saved a sandbox's memory and restored it")
 
 
+def _microvm(settings: Settings, folder: DataFolder, spec: MachineSpec) -> Finding:
+    """Fetching a kernel takes a while, so it does that only if every sandbox will need one."""
+
+    async def boot() -> None:
+        machine = await runtime.start(spec)
+        try:
+            await greet(machine)
+        finally:
+            await machine.destroy()
+
+    required = settings.isolation is Isolation.MICROVM
+    spec = replace(spec, size=Size(1, 256), isolation=Isolation.MICROVM)
+    prepared = DataFolder(settings.data_dir).kernel
+    try:
+        with closing(open_runtime(folder, settings)) as runtime:
+            runtime.require(Isolation.MICROVM)
+            if prepared.exists():
+                shutil.copytree(prepared, folder.kernel)
+            elif not required:
+                return Finding("ok", "microvm", "has the programs; none has been asked for yet")
+            asyncio.run(boot())
+    except (SetupError, SandlotError) as error:
+        fix = error.hint if isinstance(error, SetupError) else ""
+        return Finding("fail" if required else "warn", "microvm", str(error), fix)
+    if settings.vm_emulation:
+        return Finding("warn", "microvm", "booted one, under emulation", "That is for tests alone.")
+    return Finding("ok", "microvm", "booted one with KVM")
+
+
 async def _sandbox(settings: Settings, folder: DataFolder, spec: MachineSpec) -> str:
     try:
-        with closing(ContainerRuntime(folder, settings.cgroup_parent, settings.criu)) as runtime:
+        with closing(open_runtime(folder, settings)) as runtime:
             machine = await runtime.start(spec)
             try:
                 await greet(machine)

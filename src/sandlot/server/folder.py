@@ -28,6 +28,7 @@ class DataFolder:
         self.snapshots = root / "snapshots"
         self.services = root / "services"
         self.cache = root / "cache"  # can be made again
+        self.kernel = self.cache / "kernel"  # the microVMs'
         self.scratch = root / "scratch"  # emptied at each start
         self.restoring = root / "restoring"  # there until a restore has finished
         self.lasting = (

@@ -46,13 +46,13 @@ from sandlot.server.images.web import Web
 from sandlot.server.model import Build, Size, System
 from sandlot.server.proxy.ports import Ports
 from sandlot.server.proxy.site import Site
-from sandlot.server.runtime.container import ContainerRuntime
 from sandlot.server.sandboxes.branching import Branching
 from sandlot.server.sandboxes.capacity import Capacity
 from sandlot.server.sandboxes.controls import Controls
 from sandlot.server.sandboxes.disk_guard import DiskGuard
 from sandlot.server.sandboxes.fleet import Fleet
-from sandlot.server.sandboxes.machines import Machines, Parts
+from sandlot.server.sandboxes.isolating import Isolating
+from sandlot.server.sandboxes.machines import Machines, Parts, open_runtime
 from sandlot.server.sandboxes.networking import Networking
 from sandlot.server.sandboxes.pausing import Pausing
 from sandlot.server.sandboxes.pool import Pool
@@ -92,9 +92,8 @@ def serve(settings: Settings) -> None:
             tls.context(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
         )
         listener, grpc_listener, tls_listener = _listeners(settings, stack)
-        runtime = stack.enter_context(
-            closing(ContainerRuntime(folder, settings.cgroup_parent, settings.criu))
-        )
+        runtime = stack.enter_context(closing(open_runtime(folder, settings)))
+        runtime.require(settings.isolation)
         store = stack.enter_context(closing(Store(folder.database)))
         teams = Teams(store)
         keys, tokens, quotas = Keys(folder, store, teams), Tokens(folder), Quotas(teams)
@@ -115,7 +114,8 @@ def serve(settings: Settings) -> None:
         sealer = Sealer(tokens.key("sealing"))
         secrets = Secrets(store, sealer, tokens.key("placeholders"))
         networking = Networking(egress, sealer, secrets.reveal)
-        machines = Machines(runtime, parts, volumes, settings.max_processes)
+        isolating = Isolating(settings.isolation, teams, runtime)
+        machines = Machines(runtime, isolating, parts, volumes, settings.max_processes)
         pool = Pool(settings, machines, egress.default.screen)
         capacity = Capacity(settings, runtime.cpus)
         bare = System(Build("", "", "", (), {}, "root", None), agent, trust.plain, disk_mb=64)
@@ -176,7 +176,7 @@ def serve(settings: Settings) -> None:
             if not templates.has_base:
                 await _pull_base(builds, settings.base_image or ready_made.DEBIAN_IMAGE)
             await builds.own.offer()
-            pool.expect(templates.resolve(None, BASE), settings.pool_size)
+            pool.expect(pool.usual(None, templates.resolve(None, BASE)), settings.pool_size)
             duties = [asyncio.create_task(each.run()) for each in (reconciler, housekeeping)]
             chores = every(60, archive.tidy), every(60, keys.save_use)
             duties += map(asyncio.create_task, chores)

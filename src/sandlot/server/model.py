@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from sandlot.server.isolation import Isolation
+
 MIB = 1 << 20
 SECOND = 1_000_000
 
@@ -33,6 +35,7 @@ class Shape:
     max_cpus: int | None = None
     max_memory_mb: int | None = None
     free_disk_mb: int | None = None
+    isolation: Isolation | None = None  # that they and its steps must have
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +64,7 @@ class Saved:
     trust: str | None
     disk_mb: int
     bytes: int  # on the host's disk
+    isolation: Isolation = Isolation.CONTAINER
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,6 +169,7 @@ class System:
     agent: str  # digest of the agent's binary
     trust: str | None  # digest of the layer above the template's
     disk_mb: int
+    isolation: Isolation = Isolation.CONTAINER
 
 
 @dataclass(frozen=True, slots=True)

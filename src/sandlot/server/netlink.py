@@ -11,7 +11,8 @@ _NLMSG_ERROR, _NLMSG_DONE = 2, 3
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _UDIAG_SHOW_VFS, _UNIX_DIAG_VFS = 4, 20, 2, 1
 _IFF_UP = 1
 _RTM_SETLINK, _RTM_NEWADDR, _RTM_NEWROUTE, _RTM_GETROUTE = 19, 20, 24, 26
-_IFA_LOCAL = 2
+_RTM_NEWNEIGH, _NDA_DST, _NDA_LLADDR, _NUD_PERMANENT = 28, 1, 2, 0x80
+_IFLA_ADDRESS, _IFA_ADDRESS, _IFA_LOCAL = 1, 1, 2
 _RTA_DST, _RTA_OIF, _RTA_PREFSRC = 1, 4, 7
 _RTN_UNICAST = 1
 _RT_TABLE_MAIN, _RTPROT_BOOT, _RT_SCOPE_LINK = 254, 3, 253
@@ -50,6 +51,22 @@ def route_all_by_loopback(address: str) -> None:
         device = _attribute(_RTA_OIF, struct.pack("=I", _LOOPBACK))
         rtmsg = _RTMSG.pack(socket.AF_INET, 0, 0, 0, *where, 0)
         _ask(link, _RTM_NEWROUTE, flags, rtmsg, device, _attribute(_RTA_PREFSRC, packed))
+
+
+def join_to_peer(name: str, own: tuple[str, str], peer: tuple[str, str]) -> None:
+    """Brings up a link that has one other end. Each end is an IPv4 address and a MAC."""
+    index, flags = socket.if_nametoindex(name), _ACK | _CREATE | _REPLACE
+    address, peer_address = socket.inet_aton(own[0]), socket.inet_aton(peer[0])
+    mac, peer_mac = (bytes.fromhex(end[1].replace(":", "")) for end in (own, peer))
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as link:
+        ifinfomsg = struct.pack("=BxHiII", 0, 0, index, _IFF_UP, _IFF_UP)
+        _ask(link, _RTM_SETLINK, _ACK, ifinfomsg, _attribute(_IFLA_ADDRESS, mac))
+        ifaddrmsg = struct.pack("=4BI", socket.AF_INET, 32, 0, 0, index)
+        ends = _attribute(_IFA_LOCAL, address), _attribute(_IFA_ADDRESS, peer_address)
+        _ask(link, _RTM_NEWADDR, flags, ifaddrmsg, *ends)
+        ndmsg = struct.pack("=B3xiHBB", socket.AF_INET, index, _NUD_PERMANENT, 0, 0)
+        where = _attribute(_NDA_DST, peer_address), _attribute(_NDA_LLADDR, peer_mac)
+        _ask(link, _RTM_NEWNEIGH, flags, ndmsg, *where)
 
 
 def is_local(address: str) -> bool:

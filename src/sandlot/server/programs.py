@@ -19,6 +19,7 @@ PACKAGES = {
     "setpriv": "util-linux",
     "unshare": "util-linux",
 }
+VM_PACKAGES = {"qemu-system-x86_64": "qemu-system-x86", "depmod": "kmod", "dpkg-deb": "dpkg"}
 OPTIONAL = {"mmdebstrap"}  # without it, `base` is built from an image
 LIBRARY_PACKAGES = ("libnftables1",)
 OWN_CRIU = Path("/usr/local/lib/sandlot-criu/criu")  # where scripts/install-criu puts one
@@ -48,7 +49,8 @@ def wanted_packages() -> list[str]:
 def find(name: str) -> str:
     if path := installed(name):
         return path
-    raise SetupError(f"{name} is not installed", f"Run: sudo apt-get install {PACKAGES[name]}")
+    packages = (PACKAGES | VM_PACKAGES)[name]
+    raise SetupError(f"{name} is not installed", f"Run: sudo apt-get install {packages}")
 
 
 def find_criu(chosen: Path | None) -> Path:

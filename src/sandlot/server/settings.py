@@ -17,6 +17,7 @@ from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from sandlot._local import DEFAULT_DATA_DIR, SetupError, read_config
+from sandlot.server.isolation import Isolation
 
 MIN_MEMORY_MB = 64
 MIN_VOLUME_MB, MAX_VOLUME_MB = 16, 4 << 20
@@ -100,6 +101,10 @@ class Settings(BaseSettings):
 
     hibernate_after: float = Field(30, ge=0, allow_inf_nan=False)
     criu: Path | None = None
+
+    isolation: Isolation = Isolation.CONTAINER
+    vm_emulation: bool = False
+    vm_kernel: Path | None = None
 
     max_connections: int = Field(1024, ge=1)
     guest_allow: Destinations = ()

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from sandlot.server.isolation import Isolation
+
 DEFAULT_TEAM = "default"
 
 
@@ -23,6 +25,7 @@ class Team:
     created_at: int
     limits: Limits = Limits()
     transcripts: bool = False  # of all its sandboxes, whatever they ask for
+    isolation: Isolation = Isolation.CONTAINER  # the least that its sandboxes and builds have
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,6 +38,15 @@ class Frame(IntEnum):
     CONFIRM = 20
     EXIT_OF = 21
 
+    VM_FREEZE = 64
+    VM_THAW = 65
+    VM_MOUNT = 66
+    VM_UNMOUNT = 67
+    VM_SYNC = 68
+    VM_DIAL = 69
+    VM_EXPORT = 70
+    VM_CHANGES = 71
+
     OK = 128
     ERROR = 129
     ITEM = 130

@@ -65,6 +65,7 @@ def add_routes(
             raise AlreadyExists(f"{name.name} is a snapshot's name or id")
         tags = names.checked_tags([*filter(None, [name.tag]), *(body.tags or ())])
         builds.tools.check(shape := body.shape())
+        builds.tools.machines.isolating.choose(team_of(request), shape, body.isolation)
         # A build can be asked for by its template's id too.
         known = templates.find(team_id, name.name)
         own = known.name if known and known.team_id == team_id else name.name

@@ -58,7 +58,7 @@ def application(services: Services, files: BuildFiles) -> FastAPI:
     )
     templates.add_routes(app, catalogue, snapshots, housekeeping, tools.pool, fleet.work)
     disk.add_routes(app, services.folder, tools, catalogue, snapshots, fleet, housekeeping)
-    teams.add_routes(app, services.keys, services.quotas, housekeeping, fleet.work)
+    teams.add_routes(app, services.keys, services.quotas, fleet.isolating, housekeeping, fleet.work)
     events.add_routes(app, services.feed, services.webhooks, fleet.work)
     history.add_routes(app, services.archive, fleet.work)
     dashboard.add_routes(app, services.keys, fleet, services.tokens, site)

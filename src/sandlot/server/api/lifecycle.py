@@ -83,6 +83,7 @@ def add_routes(
             lifecycle=body.lifecycle(),
             mounts=body.mounts(),
             transcript=bool(body.transcript),
+            isolation=body.isolation,
         )
         seconds = 0 if request.headers.get("sandlot-wait") == "false" else FIRST_USE_SECONDS
         if not snapshots.find(team_of(request), body.templateID):

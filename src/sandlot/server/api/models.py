@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field, model_validator
 from sandlot.server import model
 from sandlot.server.api.envd import VERSION as ENVD_VERSION
 from sandlot.server.api.network_models import NewNetwork
-from sandlot.server.api.requests import Request
+from sandlot.server.api.requests import IsolationName, Request
 from sandlot.server.errors import InvalidArgument
+from sandlot.server.isolation import Isolation
 from sandlot.server.model import MIB, SECOND, ChangeKind, FileType, Rest, SandboxRecord
 from sandlot.server.sandboxes.metrics import Sample
 
@@ -53,6 +54,10 @@ class NewSandbox(Request):
     pausedRetentionSeconds: Retention | None = None
     volumeMounts: list[VolumeMount] | None = None
     transcript: bool | None = Field(None, description="Record its commands, cells and egress.")
+    isolation: IsolationName | None = Field(
+        None,
+        description="Unless given, a microVM only if its template, team or server requires one.",
+    )
 
     def lifecycle(self) -> model.Lifecycle:
         pausing, resuming = bool(self.autoPause), bool(self.autoResume and self.autoResume.enabled)
@@ -151,6 +156,7 @@ class Listed(_Described):
     expiresAt: datetime | None
     buildID: str
     hasTranscript: bool
+    isolation: Isolation
 
 
 def listed(record: SandboxRecord) -> dict[str, Any]:
@@ -168,6 +174,7 @@ def listed(record: SandboxRecord) -> dict[str, Any]:
         "expiresAt": record.expires_at and to_datetime(record.expires_at),
         "buildID": record.system.build.id,
         "hasTranscript": record.transcript,
+        "isolation": record.system.isolation,
         "pauseState": record.rest,
         "pauseMode": record.rest and ("filesystem" if record.rest is Rest.STOPPED else "full"),
     }

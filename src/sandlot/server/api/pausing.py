@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from sandlot.server.api import errors, models, paging, requests
 from sandlot.server.api.lifecycle import IdempotencyKey, Opener, team_of
 from sandlot.server.errors import SandlotError
+from sandlot.server.isolation import Isolation
 from sandlot.server.model import Snapshot
 from sandlot.server.sandboxes.branching import Branching
 from sandlot.server.sandboxes.controls import Controls
@@ -54,6 +55,7 @@ class SnapshotInfo(BaseModel):
     cpuCount: int
     memoryMB: int
     sizeBytes: int
+    isolation: Isolation
 
 
 class Forked(BaseModel):
@@ -71,6 +73,7 @@ def _described(snapshot: Snapshot) -> SnapshotInfo:
         cpuCount=snapshot.size.cpus,
         memoryMB=snapshot.size.memory_mb,
         sizeBytes=snapshot.bytes,
+        isolation=snapshot.system.isolation,
     )
 
 

@@ -1,10 +1,13 @@
 """What the bodies of all control-plane requests have in common."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Strict, model_validator
 
 from sandlot.server.errors import Unsupported
+from sandlot.server.isolation import Isolation
+
+IsolationName = Annotated[Isolation, Strict(False)]  # JSON has only its text
 
 _WHY_REFUSED = {
     "mcp": "Sandlot has no MCP gateway",

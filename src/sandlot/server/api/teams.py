@@ -14,6 +14,8 @@ from sandlot.server.api import models, requests
 from sandlot.server.api.lifecycle import IdempotencyKey, caller_of
 from sandlot.server.builds.housekeeping import Housekeeping
 from sandlot.server.errors import IdempotencyMismatch
+from sandlot.server.isolation import Isolation
+from sandlot.server.sandboxes.isolating import Isolating
 from sandlot.server.sandboxes.quotas import Quotas
 from sandlot.server.sandboxes.work import Work
 from sandlot.server.store.teams import LIMIT_NAMES
@@ -46,6 +48,10 @@ class TeamLimits(BaseModel, strict=True, extra="forbid"):
 class TeamUpdate(requests.Request):
     limits: TeamLimits | None = Field(None, description="Those that are left out stay as they are.")
     transcripts: bool | None = Field(None, description="Every new sandbox keeps a transcript.")
+    isolation: requests.IsolationName | None = Field(
+        None,
+        description="With microvm, none of its sandboxes or build steps starts in a container.",
+    )
 
 
 class NewTeam(TeamUpdate):
@@ -65,6 +71,7 @@ class Team(BaseModel):
     limits: TeamLimits
     usage: TeamUsage
     transcripts: bool
+    isolation: Isolation
 
 
 class NewKey(requests.Request):
@@ -135,7 +142,12 @@ class _Repeats:
 
 
 def add_routes(
-    app: FastAPI, keys: Keys, quotas: Quotas, housekeeping: Housekeeping, work: Work
+    app: FastAPI,
+    keys: Keys,
+    quotas: Quotas,
+    isolating: Isolating,
+    housekeeping: Housekeeping,
+    work: Work,
 ) -> None:
     teams, repeats = quotas.teams, _Repeats(work)
 
@@ -147,6 +159,7 @@ def add_routes(
             limits=TeamLimits(**{LIMIT_NAMES[x]: most for x, most in asdict(team.limits).items()}),
             usage=TeamUsage(**{LIMIT_NAMES[name]: amount for name, amount in used.items()}),
             transcripts=team.transcripts,
+            isolation=team.isolation,
         )
 
     @app.get("/sandlot/v1/identity")
@@ -170,7 +183,8 @@ def add_routes(
     ) -> Team:
         caller_of(request).require_admin("create a team")
         limits = tenancy.Limits(**body.limits.given() if body.limits else {})
-        wanted = body.name, limits, bool(body.transcripts)
+        isolating.require_supported(isolation := body.isolation or Isolation.CONTAINER)
+        wanted = body.name, limits, bool(body.transcripts), isolation
         team = await repeats.once(request, idempotency_key, body, lambda: teams.create(*wanted))
         return described(team)
 
@@ -185,7 +199,10 @@ def add_routes(
         """A lower limit ends nothing that is there already."""
         caller_of(request).require_admin("change a team")
         limits = body.limits.given() if body.limits else {}
-        return described(await work.see_through(teams.update(team, limits, body.transcripts)))
+        if body.isolation:
+            isolating.require_supported(body.isolation)
+        updating = teams.update(team, limits, body.transcripts, body.isolation)
+        return described(await work.see_through(updating))
 
     @app.delete("/sandlot/v1/teams/{team}", status_code=204)
     async def delete_team(request: Request, team: str) -> None:

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field
 from sandlot.server import model
 from sandlot.server.api.envd import VERSION as ENVD_VERSION
 from sandlot.server.api.models import to_datetime
-from sandlot.server.api.requests import Request
+from sandlot.server.api.requests import IsolationName, Request
+from sandlot.server.isolation import Isolation
 from sandlot.server.model import BuildRecord, BuildStatus
 from sandlot.server.sandboxes.pool import Pool
 from sandlot.server.templates.names import DEFAULT_TAG
@@ -27,10 +28,14 @@ class NewBuild(Request):
     maxCpuCount: int | None = None
     maxMemoryMB: int | None = None
     minFreeDiskMb: int | None = None
+    isolation: IsolationName | None = Field(
+        None, description="With microvm, neither its steps nor its sandboxes run in a container."
+    )
 
     def shape(self) -> model.Shape:
         return model.Shape(
-            self.cpuCount, self.memoryMB, self.maxCpuCount, self.maxMemoryMB, self.minFreeDiskMb
+            *(self.cpuCount, self.memoryMB, self.maxCpuCount, self.maxMemoryMB, self.minFreeDiskMb),
+            isolation=None if self.isolation is Isolation.CONTAINER else self.isolation,
         )
 
 
@@ -82,6 +87,7 @@ class Build(BaseModel):
     diskSizeMB: int
     envdVersion: str
     tags: list[str]
+    isolation: Isolation = Field(description="The least that its sandboxes have.")
 
     @classmethod
     def of(cls, template: model.Template, record: BuildRecord, pool: Pool) -> Self:
@@ -100,6 +106,7 @@ class Build(BaseModel):
             diskSizeMB=pool.disk_of(shape),
             envdVersion=ENVD_VERSION,
             tags=tags_of(template, record),
+            isolation=shape.isolation or Isolation.CONTAINER,
         )
 
 

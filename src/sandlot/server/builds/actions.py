@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from sandlot.server.builds import machine
 from sandlot.server.builds.job import Job, Made
 from sandlot.server.builds.stage import Stage
+from sandlot.server.isolation import Isolation
 from sandlot.server.layers import workers
 from sandlot.server.layers.copying import Copy
 from sandlot.server.layers.editor import Editor, Owner, editing
@@ -115,7 +116,7 @@ async def run(
     unkeyed: Mapping[str, str] = {},
 ) -> Stage:
     """`unkeyed` are variables that the cache takes no notice of."""
-    tools, loan = job.tools, loan or Loan()
+    tools, loan, isolation = job.tools, loan or Loan(), job.isolation
 
     def survey(stack: Stack) -> tuple[Authorities, list[Parts], list[Parts]]:
         lent = [resolve(path, stack.target) for path in loan.paths]
@@ -127,7 +128,7 @@ async def run(
     async def make() -> Made:
         authorities, omit, stubs = await job.look(stage.layers, survey)
         build = replace(job.build, layers=stage.layers + loan.layers, authorities=authorities)
-        system = await tools.machines.parts.system(build, tools.settings.max_layer_mb)
+        system = await tools.machines.parts.system(build, tools.settings.max_layer_mb, isolation)
         size = _size(job)
         with job.draft() as draft:
             async with machine.started(job, system, size, for_layer=True) as guest:
@@ -139,7 +140,9 @@ async def run(
                 changed = await tools.machines.runtime.export(guest, export)
             return await job.keep(draft) if changed else None, None
 
-    step = "run", asdict(order), asdict(loan), internet
+    # A command may do more in a VM. Keys that are stored already have no word for a container.
+    where = () if isolation is Isolation.CONTAINER else (isolation,)
+    step = "run", asdict(order), asdict(loan), internet, *where
     layer = (await job.memo((stage.history, *step), make)).blob
     return await shallow(job, stage.above(layer, *step))
 

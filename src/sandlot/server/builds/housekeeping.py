@@ -53,7 +53,9 @@ class Housekeeping:
             await self._templates.tidy(tools.settings.kept_builds, in_use)
             live = {build.id for build in tools.collector.known()}
             base = self._templates.resolve(None, names.BASE)
-            tools.pool.keep_only(lambda build: build.id in live, otherwise=base)
+            tools.pool.keep_only(
+                lambda build: build.id in live, otherwise=tools.pool.usual(None, base)
+            )
             await self._remove_unused_parts()
             return await tools.collector.collect()
 

@@ -4,7 +4,7 @@ import asyncio
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -16,6 +16,7 @@ from sandlot.server.errors import InvalidArgument
 from sandlot.server.folder import discard
 from sandlot.server.images.registry import Registries
 from sandlot.server.images.web import Web
+from sandlot.server.isolation import Isolation
 from sandlot.server.layers.editor import viewing
 from sandlot.server.layers.reader import Stack
 from sandlot.server.model import MIB, Build, CacheEntry, Shape
@@ -59,9 +60,11 @@ class Tools:
     def check(self, shape: Shape) -> None:
         """More CPUs than the host has are no fault: its sandboxes get all that there are."""
         most = {"cpus": _MOST_CPUS, "memory_mb": _MOST_MB, "free_disk_mb": _MOST_MB}
-        for name, value in asdict(shape).items():
+        for name, value in asdict(replace(shape, isolation=None)).items():
+            if value is None:
+                continue
             least, limit = int(name != "free_disk_mb"), most[name.removeprefix("max_")]
-            if value is not None and not least <= value <= limit:
+            if not least <= value <= limit:
                 raise InvalidArgument(f"a template's {name} must be from {least} to {limit:,}")
         size = self.pool.size_of(shape)
         self.capacity.check_size(size, Shape())
@@ -86,6 +89,11 @@ class Job:
     _begun: int = 0
     _looked: bool = False
     _missed: bool = False
+
+    @property
+    def isolation(self) -> Isolation:
+        """Of its next step, since a team's can change while it runs."""
+        return self.tools.machines.isolating.usual(self.team_id, self.build.shape)
 
     @contextmanager
     def step(self, name: str, heading: str, can_be_cached: bool = True) -> Iterator[None]:

@@ -131,7 +131,7 @@ class Builds:
                 await run.log.flush()
                 await self._templates.update(ended)
             if ended.build.service and not ended.build.saved:
-                self.tools.pool.expect(ended.build)
+                self.tools.pool.expect(self.tools.pool.usual(team_id, ended.build))
         except SandlotError as error:  # `settle` tries again
             log.error("the end of build %s could not be recorded: %s", record.id, error)
         finally:

@@ -21,7 +21,9 @@ async def prove(job: Job, build: Build) -> Saved | None:
     """Raises CommandFailed. None if its memory cannot be saved."""
     tools = job.tools
     size = tools.pool.size_of(build.shape)
-    system = await tools.machines.parts.system(build, tools.pool.disk_of(build.shape))
+    system = await tools.machines.parts.system(
+        build, tools.pool.disk_of(build.shape), job.isolation
+    )
     job.log.note("starting its service")
     async with machine.started(job, system, size, for_layer=False) as guest:
         async with machine.connected(job, guest):
@@ -36,14 +38,13 @@ async def prove(job: Job, build: Build) -> Saved | None:
     folder = tools.machines.parts.services / build.id
     await uncancelled(asyncio.to_thread(publish, draft, folder))
     job.log.note("saved its memory, with the service up")
-    return Saved(
-        system.agent, system.trust, system.disk_mb, await asyncio.to_thread(bytes_in, folder)
-    )
+    taken = await asyncio.to_thread(bytes_in, folder)
+    return Saved(system.agent, system.trust, system.disk_mb, taken, system.isolation)
 
 
 async def _save(job: Job, guest: Machine, system: System, size: Size, folder: Path) -> None:
     tools = job.tools
-    await tools.self_test.require()
+    await tools.self_test.require(system.isolation)
     await greet(guest)  # its answer shows that it has seen the others hang up
     await guest.freeze()
     await asyncio.to_thread(folder.mkdir)

@@ -53,6 +53,10 @@ def capture(writer: Writer, first_id: int, omit: Collection[Parts], stubs: list[
                 leaf = _add(writer, path, name, _meta(name, status, first_id)[0], status.st_size)
                 if status.st_nlink > 1:
                     linked[status.st_ino] = leaf
+    drop_if_empty(writer, stubs)
+
+
+def drop_if_empty(writer: Writer, stubs: list[Parts]) -> None:
     for path in sorted(stubs, key=len, reverse=True):
         if isinstance(folder := writer.find(path), Folder) and not folder.entries:
             del writer.folder(path[:-1]).entries[path[-1]]

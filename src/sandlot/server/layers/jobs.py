@@ -6,7 +6,7 @@ from typing import Any
 
 from sandlot.server.errors import InvalidArgument
 from sandlot.server.layers import confinement, streams, tars
-from sandlot.server.layers.capture import capture
+from sandlot.server.layers.capture import capture, drop_if_empty
 from sandlot.server.layers.copying import Copier, Copy
 from sandlot.server.layers.editor import Editor
 from sandlot.server.layers.flattening import flatten
@@ -89,5 +89,16 @@ def pack_a_folder(
     return bool(writer.root.entries)
 
 
+def unpack_a_difference(archive: int, stubs: list[list[str]], target: int, max_bytes: int) -> bool:
+    size, writer = os.fstat(archive).st_size, Writer(target, max_bytes)
+    stream = streams.part_of(archive, 0, size)
+    tars.unpack(stream, writer, "layer", max_bytes, streams.too_large(size, max_bytes))
+    drop_if_empty(writer, [*map(tuple, stubs)])
+    writer.finish()
+    return bool(writer.root.entries)
+
+
 if __name__ == "__main__":
-    confinement.serve(unpack_an_archive, copy_files, merge_layers, pack_a_folder)
+    confinement.serve(
+        unpack_an_archive, copy_files, merge_layers, pack_a_folder, unpack_a_difference
+    )

@@ -1,11 +1,14 @@
 """What isolates a sandbox. Nothing outside this package sees a pid, namespace or mount."""
 
+import os
 import socket
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from sandlot.server.errors import TooLarge
+from sandlot.server.isolation import Isolation
 from sandlot.server.layers.erofs import Parts
 from sandlot.server.model import MIB, FileChange, Size, Spent
 from sandlot.server.network import Screen, Uplink
@@ -33,6 +36,7 @@ class MachineSpec:
     screen: Screen
     volumes: tuple[MountSpec, ...] = ()
     for_layer: bool = False  # its changes are to be exported, and it is never saved
+    isolation: Isolation = Isolation.CONTAINER
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +56,23 @@ class Usage:
     memory_cache: int
     disk_used: int
     disk_total: int
+
+
+class Changes(list[FileChange]):
+    """Those at and beneath a path."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._size = 0
+
+    def add(self, change: FileChange) -> None:
+        self.append(change)
+        self._size += len(os.fsencode(change.path))
+        if len(self) > MAX_CHANGES or self._size > MAX_CHANGED_PATH_BYTES:
+            raise TooLarge(
+                f"the changes in {self._path} exceed {MAX_CHANGES:,} entries or "
+                f"{MAX_CHANGED_PATH_BYTES // MIB} MiB of paths; name a narrower path"
+            )
 
 
 class Machine(Protocol):
@@ -74,6 +95,10 @@ class Machine(Protocol):
     @property
     def has_disk(self) -> bool: ...
 
+    @property
+    def resizable(self) -> bool:
+        """If not, it and its saved memory keep the size with which it booted."""
+
     async def dial_agent(self) -> socket.socket:
         """A new non-blocking connection. Raises OSError if the agent is not there."""
 
@@ -89,7 +114,8 @@ class Machine(Protocol):
     async def resize(self, size: Size) -> None:
         """Applies to running processes too. Must not be cancelled, nor overlap another.
 
-        Raises WrongState, having changed nothing, if more memory is in use than `size` has.
+        Raises WrongState, having changed nothing, if more memory is in use than `size` has, and
+        Unsupported unless it is `resizable` or has that size.
         """
 
     async def freeze(self) -> None: ...
@@ -141,8 +167,14 @@ class Runtime(Protocol):
     def cpus(self) -> int:
         """The most that one machine can have."""
 
-    def memory_saver(self) -> str:
-        """Names all that saving memory depends on. Raises SetupError if some of it is missing."""
+    def require(self, isolation: Isolation) -> None:
+        """Raises SetupError if the host plainly lacks something for it."""
+
+    def memory_saver(self, isolation: Isolation) -> str | None:
+        """Names all that saving memory depends on, or None if whatever starts can be saved.
+
+        Raises SetupError if some of it is missing.
+        """
 
     async def start(self, spec: MachineSpec, saved: Path | None = None) -> Machine:
         """Afresh, or from a copy of what `save` wrote, and then it may raise as `wake` does.
@@ -177,5 +209,5 @@ class Runtime(Protocol):
     async def release(self, layers: Collection[Path]) -> None:
         """Lets go of layers that are being deleted."""
 
-    async def recover(self) -> list[Machine]:
+    async def recover(self) -> Sequence[Machine]:
         """Every machine that an earlier server left: alive, stopped, dead or half made."""

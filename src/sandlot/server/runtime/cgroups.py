@@ -112,6 +112,12 @@ class Cgroup(ABC):
         else:
             write(f"{self.freezer}/freezer.state", "FROZEN" if frozen else "THAWED")
 
+    def is_frozen(self) -> bool:
+        """Or is on its way to being."""
+        if UNIFIED in self.folders:
+            return read(f"{self.freezer}/cgroup.freeze") == "1\n"
+        return read(f"{self.freezer}/freezer.state") != "THAWED\n"
+
     def _has_frozen(self) -> bool:
         if UNIFIED in self.folders:
             return _counters(f"{self.freezer}/cgroup.events")["frozen"] == 1

@@ -24,20 +24,21 @@ class Disks:
         self._folder = folder
         self._formatting = threading.Lock()
 
-    def create(self, path: Path, size_mb: int) -> None:
-        blank = self._folder.cache / f"disk-{size_mb}.ext4"
+    def create(self, path: Path, size_mb: int, root_id: int = FIRST_HOST_ID) -> None:
+        """`root_id` is the guest's root, as the kernel that mounts the disk knows it."""
+        blank = self._folder.cache / f"{'' if root_id else 'vm-'}disk-{size_mb}.ext4"
         with self._formatting:
             if not blank.exists():
-                self._format(blank, size_mb)
+                self._format(blank, size_mb, root_id)
         copy_sparse(blank, path)
 
-    def _format(self, blank: Path, size_mb: int) -> None:
+    def _format(self, blank: Path, size_mb: int, root_id: int) -> None:
         with tempfile.TemporaryDirectory(dir=self._folder.scratch) as work:
             content, image = Path(work, "content"), Path(work, "image")
             (content / "work").mkdir(parents=True)
             (content / "upper").mkdir()
             (content / "upper").chmod(0o755)
-            os.chown(content / "upper", FIRST_HOST_ID, FIRST_HOST_ID)
+            os.chown(content / "upper", root_id, root_id)
             make_ext4(image, size_mb, content)
             publish(image, blank)
 
@@ -72,7 +73,7 @@ def sync(root: int) -> None:
 
 
 def copy_live(disk: Path, target: Path) -> None:
-    """Its loop device writes past the cache, which may hold what an earlier copy read."""
+    """Its machine writes past the cache, which may hold what an earlier copy read."""
     with opened(disk) as image:
         os.posix_fadvise(image, 0, 0, os.POSIX_FADV_DONTNEED)
     copy_sparse(disk, target)

@@ -45,6 +45,11 @@ LO_FLAGS_READ_ONLY = 0x1
 LO_FLAGS_AUTOCLEAR = 0x4
 LO_FLAGS_DIRECT_IO = 0x10
 
+TUNSETIFF = 0x400454CA
+IFF_TAP = 0x2
+IFF_NO_PI = 0x1000
+IFF_VNET_HDR = 0x4000
+
 # Calls added since Linux 5.1 have one number on every architecture that Sandlot runs on.
 _NUMBERS = {
     "open_tree": 428,
@@ -136,6 +141,10 @@ def malloc_trim() -> None:
     """glibc keeps what each thread has freed, up to the most that it ever held. musl does not."""
     if hasattr(_libc, "malloc_trim"):
         _libc.malloc_trim(ctypes.c_size_t(0))
+
+
+def tunsetiff(tun: int, name: str, flags: int) -> None:
+    fcntl.ioctl(tun, TUNSETIFF, struct.pack("=16sH22x", name.encode(), flags))
 
 
 def loop_configure(device: int, backing: int, block_size: int, flags: int) -> None:

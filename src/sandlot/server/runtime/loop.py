@@ -59,11 +59,8 @@ def attach(image: Path, access: int = os.O_RDWR) -> Iterator[str]:
 
 
 @contextmanager
-def attach_alone(disk: Path) -> Iterator[str]:
-    """As `attach`, once the disk's last device has cleared itself: two would corrupt it.
-
-    The lock goes with the descriptor, which the device keeps.
-    """
+def opened_alone(disk: Path) -> Iterator[int]:
+    """Once its last user has let go: two would corrupt it. The lock goes with the descriptor."""
     deadline = time.monotonic() + _CLEARING_SECONDS
     with opened(disk, os.O_RDWR) as backing:
         while True:
@@ -73,6 +70,13 @@ def attach_alone(disk: Path) -> Iterator[str]:
             if time.monotonic() > deadline:
                 raise OSError(errno.EBUSY, "its disk is still in use")
             time.sleep(0.002)
+        yield backing
+
+
+@contextmanager
+def attach_alone(disk: Path) -> Iterator[str]:
+    """As `attach`, once the disk's last device has cleared itself."""
+    with opened_alone(disk) as backing:
         device, path = _configure(backing, os.O_RDWR)
     with closing(device):
         yield path

@@ -6,14 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sandlot._local import SetupError
-from sandlot.server import programs
+from sandlot.server import netlink, programs
 from sandlot.server.folder import DataFolder
 from sandlot.server.layers.editor import editing
-from sandlot.server.network import NAMESERVER, Screen
+from sandlot.server.network import GUEST_ADDRESS, NAMESERVER, Screen
 from sandlot.server.runtime import linux, loop
 from sandlot.server.runtime.cgroups import CgroupParent, remove_if_empty
-from sandlot.server.runtime.container.uplink import ContainerUplink
+from sandlot.server.runtime.container.network import WIRING
 from sandlot.server.runtime.disks import Disks
+from sandlot.server.runtime.uplink import Diversion
 
 SCREEN = Screen(("127.0.0.0/8",), True, (NAMESERVER,))
 
@@ -43,7 +44,8 @@ def user_namespaces() -> str:
 def network() -> str:
     def attempt(folder: str) -> None:
         linux.unshare(linux.CLONE_NEWNET)  # of this thread alone, which then ends
-        uplink = ContainerUplink(Path(folder, "rules"))
+        netlink.route_all_by_loopback(GUEST_ADDRESS)
+        uplink = Diversion(WIRING, Path(folder, "rules"))
         try:
             uplink.apply(SCREEN)
         finally:

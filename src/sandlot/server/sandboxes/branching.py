@@ -58,7 +58,7 @@ class Branching:
         if record.state is State.PAUSED:
             raise NotRunning(f"sandbox {sandbox.id} is paused; connect to it before a {why}")
         if memory:
-            await self._pausing.self_test.require()
+            await self._pausing.self_test.require(record.system.isolation)
         try:
             async with sandbox.stilled(why):
                 held = await asyncio.to_thread(machine.saved_memory_bytes) if memory else 0
@@ -117,6 +117,8 @@ class Branching:
             raise InvalidArgument(f"count must be from 1 to {MAX_FORKS}")
         self._fleet.check_timeout(timeout, least=1)
         self._fleet.quotas.check_timeout(sandbox.team_id, timeout)
+        isolation = sandbox.record.system.isolation
+        self._machines.isolating.keep(sandbox.team_id, f"a fork of {sandbox.id}", isolation)
         if key is None:
             return await self._fleet.work.see_through(
                 self._fork(sandbox, [None] * count, timeout, memory)
@@ -182,6 +184,8 @@ class Branching:
         record, old, machines = sandbox.record, sandbox.machine, self._machines
         paused = record.state is State.PAUSED
         mounts.require_same(snapshot, record.mounts)
+        what, has = f"snapshot {snapshot.reference}", snapshot.system.isolation
+        machines.isolating.keep(record.team_id, what, has, record.system.isolation)
         policy = self._networking.load(sandbox)
         generation, system = identify(old)[1] + 1, machines.system_of(snapshot)
         held = machines.hold(record.team_id, record.id, record.mounts)

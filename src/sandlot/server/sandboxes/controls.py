@@ -126,7 +126,7 @@ class Controls:
     ) -> None:
         async def pause() -> None:
             if hibernate and keep_memory:
-                await self._pausing.self_test.require()
+                await self._pausing.self_test.require(sandbox.record.system.isolation)
             async with sandbox.change("pause"):
                 if not sandbox.paused:
                     await self._pausing.pause(sandbox, keep_memory, healthy=healthy)

@@ -17,6 +17,7 @@ from sandlot.server.errors import (
     SandboxGone,
     Unavailable,
 )
+from sandlot.server.isolation import Isolation
 from sandlot.server.model import (
     SECOND,
     Alias,
@@ -42,7 +43,7 @@ from sandlot.server.sandboxes.journal import Journal
 from sandlot.server.sandboxes.machines import FIRST_GENERATION, Machines, machine_name, new_id
 from sandlot.server.sandboxes.networking import Networking
 from sandlot.server.sandboxes.pausing import Pausing
-from sandlot.server.sandboxes.pool import Booted, Pool
+from sandlot.server.sandboxes.pool import Booted, Kind, Pool
 from sandlot.server.sandboxes.quotas import Share
 from sandlot.server.sandboxes.recorder import Recorder
 from sandlot.server.sandboxes.sandbox import Sandbox, not_found
@@ -72,12 +73,14 @@ class NewSandbox:
     lifecycle: Lifecycle = field(default_factory=Lifecycle)
     mounts: tuple[Mount, ...] = ()
     transcript: bool = False
+    isolation: Isolation | None = None
 
     def text(self) -> str:
         """Stored digests are of this, so a later field is in it only when it is set."""
         fields = asdict(self)
-        if not self.transcript:
-            del fields["transcript"]
+        for name in ("transcript", "isolation"):
+            if not fields[name]:
+                del fields[name]
         return json.dumps(fields, sort_keys=True)
 
 
@@ -110,6 +113,7 @@ class Fleet:
         self.sandboxes = self.quotas.sandboxes  # includes those that are paused or ending
         self.journal = Journal(store)
         self.work = pausing.work
+        self.isolating = machines.isolating
         self.ends: Counter[tuple[str, str]] = Counter()  # by team and kind, since start
         self.on_end: list[Callable[[Sandbox], object]] = []
         self._settings = settings
@@ -208,7 +212,7 @@ class Fleet:
         key: str | None,
         digest: str | None,
     ) -> Sandbox:
-        volumes = self._machines.volumes
+        volumes, isolating = self._machines.volumes, self._machines.isolating
         wanted = tuple(
             replace(x, volume=volumes.get(team_id, x.volume).name) for x in request.mounts
         )
@@ -216,13 +220,15 @@ class Fleet:
         if isinstance(source, Origin):
             saved = source.snapshot
             build, size, env = saved.system.build, saved.size, {**saved.env, **request.env}
-            disk_mb = saved.system.disk_mb
+            disk_mb, isolation = saved.system.disk_mb, saved.system.isolation
+            isolating.keep(team_id, source.description, isolation, request.isolation)
             wanted = wanted or (saved.mounts if saved.memory else ())
             inputs.check_variables(env)
             mounts.require_same(saved, wanted)
         else:
             build, size, env = source, self._pool.size_of(source.shape), dict(request.env)
             disk_mb = self._pool.disk_of(build.shape)
+            isolation = isolating.choose(team_id, build.shape, request.isolation)
         size = size.changed(request.cpus, request.memory_mb)
         self._capacity.check_size(size, build.shape)
         policy = self._networking.policy(request.network.egress, request.allow_internet)
@@ -236,9 +242,9 @@ class Fleet:
             if origin:
                 booted = await self._copy(sandbox_id, origin, size, policy.screen, held)
             elif held:
-                booted = await self._pool.boot(sandbox_id, build, size, held)
+                booted = await self._pool.boot(sandbox_id, Kind(build, isolation), size, held)
             else:
-                booted = await self._pool.take(build, size)
+                booted = await self._pool.take(Kind(build, isolation), size)
                 self._capacity.release(sandbox_id)
                 sandbox_id = booted.sandbox_id
                 self._capacity.hold(sandbox_id, size)

@@ -6,21 +6,33 @@ import socket
 import string
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from sandlot.server.agent.channel import Agent
 from sandlot.server.agent.wire import Frame
 from sandlot.server.blobs import Blobs
 from sandlot.server.errors import SandlotError, Unavailable
+from sandlot.server.folder import DataFolder
+from sandlot.server.isolation import Isolation
 from sandlot.server.model import Build, Mount, Saved, Size, Snapshot, System
 from sandlot.server.network import Screen
 from sandlot.server.runtime import Machine, MachineSpec, MountSpec, Runtime
+from sandlot.server.runtime.runtimes import Runtimes
+from sandlot.server.sandboxes.isolating import Isolating
+from sandlot.server.settings import Settings
+from sandlot.server.templates import kernel_package
 from sandlot.server.templates.trust import Trust
 from sandlot.server.volumes import Volumes
 
 ID_LENGTH = 20
 FIRST_GENERATION = 1
 _BOOT_SECONDS = 30
+
+
+def open_runtime(folder: DataFolder, settings: Settings) -> Runtimes:
+    """The caller closes it."""
+    return Runtimes(folder, settings, partial(kernel_package.fetch, settings.debian_mirror))
 
 
 def new_id() -> str:
@@ -48,9 +60,10 @@ class Parts:
     services: Path  # has a folder for each build whose memory is saved
     agent: str  # what a machine gets that boots now
 
-    async def system(self, build: Build, disk_mb: int) -> System:
+    async def system(self, build: Build, disk_mb: int, isolation: Isolation) -> System:
         """For a machine that has a new disk."""
-        return System(build, self.agent, await self.trust.layer(build.authorities), disk_mb)
+        trust = await self.trust.layer(build.authorities)
+        return System(build, self.agent, trust, disk_mb, isolation)
 
     def stack(self, system: System) -> tuple[Path, ...]:
         trust = [self.trust.blobs.path(system.trust)] if system.trust else []
@@ -63,9 +76,15 @@ class Parts:
 
 class Machines:
     def __init__(
-        self, runtime: Runtime, parts: Parts, volumes: Volumes, max_processes: int
+        self,
+        runtime: Runtime,
+        isolating: Isolating,
+        parts: Parts,
+        volumes: Volumes,
+        max_processes: int,
     ) -> None:
         self.runtime = runtime
+        self.isolating = isolating
         self.parts = parts
         self.volumes = volumes
         self.strays: list[Machine] = []  # that belong to no sandbox, and are yet to be removed
@@ -98,7 +117,15 @@ class Machines:
     ) -> MachineSpec:
         layers, agent = self.parts.stack(system), self.parts.agents.path(system.agent)
         return MachineSpec(
-            name, layers, agent, size, system.disk_mb, self._max_processes, screen, mounts
+            name,
+            layers,
+            agent,
+            size,
+            system.disk_mb,
+            self._max_processes,
+            screen,
+            mounts,
+            isolation=system.isolation,
         )
 
     async def start(self, spec: MachineSpec, saved: Path | None = None) -> Machine:

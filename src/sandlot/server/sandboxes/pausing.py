@@ -125,7 +125,7 @@ class Pausing:
         """Of a frozen sandbox, which stays frozen if this fails."""
         machine, began = sandbox.machine, time.monotonic()
         try:
-            await self.self_test.require()
+            await self.self_test.require(sandbox.record.system.isolation)
             memory = await asyncio.to_thread(machine.saved_memory_bytes)
             trial = self.trial(sandbox, memory)
             copy = machine.host_disk_bytes() if trial else 0
@@ -179,6 +179,8 @@ class Pausing:
 
     async def resume(self, sandbox: Sandbox, timeout: int, keep_memory: bool, size: Size) -> None:
         """If this fails, the sandbox is paused and has all that it was asked to keep."""
+        isolation = sandbox.record.system.isolation
+        self._machines.isolating.keep(sandbox.team_id, f"sandbox {sandbox.id}", isolation)
         self._capacity.check_size(size, sandbox.record.system.build.shape)
         with self.quotas.to_run(sandbox, size):
             policy, how = await self._run_again(sandbox, timeout, keep_memory, size)

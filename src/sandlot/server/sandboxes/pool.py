@@ -1,6 +1,6 @@
 """Booting machines, and keeping some booted ahead of need.
 
-The pool's places go to the builds that were asked for last, one for each create.
+The pool's places go to the builds and runtimes that were asked for last, one for each create.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from sandlot.server.errors import SandlotError, WrongState
+from sandlot.server.isolation import Isolation
 from sandlot.server.model import Build, Shape, Size, System
 from sandlot.server.network import Screen
 from sandlot.server.runtime import Machine, MountSpec
@@ -25,6 +26,8 @@ from sandlot.server.tasks import uncancelled
 _REFILL_DELAY = 0.03
 _RETRY_DELAY = 5
 
+Key = tuple[str, Isolation]
+
 log = logging.getLogger(__name__)
 
 
@@ -37,6 +40,20 @@ class Booted:
     system: System
     is_up: bool  # false while its service is yet to be started
 
+    @property
+    def key(self) -> Key:
+        return self.system.build.id, self.system.isolation
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kind:
+    build: Build
+    isolation: Isolation
+
+    @property
+    def key(self) -> Key:
+        return self.build.id, self.isolation
+
 
 class Pool:
     def __init__(self, settings: Settings, machines: Machines, screen: Screen) -> None:
@@ -44,9 +61,9 @@ class Pool:
         self._machines = machines
         self._screen = screen  # whose way out nothing serves until the machine is claimed
         self._ready: list[Booted] = []  # those that have a service are frozen
-        self._demand: deque[Build] = deque(maxlen=settings.pool_size)
-        self._rising: dict[str, asyncio.Task[None]] = {}  # by build: a service being started
-        self._not_before: dict[str, float] = {}  # by build
+        self._demand: deque[Kind] = deque(maxlen=settings.pool_size)
+        self._rising: dict[Key, asyncio.Task[None]] = {}  # a service being started
+        self._not_before: dict[Key, float] = {}
         self._cold_starts = 0
         self._wanted = asyncio.Event()
         self._closing = False
@@ -64,55 +81,70 @@ class Pool:
         wanted = (shape.free_disk_mb or 0) * 11 // 10
         return max(self._settings.disk_mb, -(-wanted // 1024) * 1024)
 
-    def expect(self, build: Build, places: int = 1) -> None:
-        self._demand += [build] * places
+    def expect(self, kind: Kind, places: int = 1) -> None:
+        self._demand += [kind] * places
         self._wanted.set()
 
-    def keep_only(self, is_live: Callable[[Build], bool], otherwise: Build) -> None:
+    def keep_only(self, is_live: Callable[[Build], bool], otherwise: Kind) -> None:
         """Gives the places of builds that are gone to another."""
-        for index, build in enumerate(self._demand):
-            if not is_live(build):
+        for index, kind in enumerate(self._demand):
+            if not is_live(kind.build):
                 self._demand[index] = otherwise
                 self._wanted.set()
+
+    def usual(self, team_id: str | None, build: Build) -> Kind:
+        return Kind(build, self._machines.isolating.usual(team_id, build.shape))
 
     def systems(self) -> list[System]:
         return [each.system for each in self._ready]
 
-    async def take(self, build: Build, size: Size) -> Booted:
+    async def take(self, kind: Kind, size: Size) -> Booted:
         """A machine that is the caller's to destroy. Must not be cancelled."""
-        try:
-            while booted := next((x for x in self._ready if x.system.build.id == build.id), None):
-                self._ready.remove(booted)
-                try:
-                    if booted.machine.alive:
-                        if build.service:
-                            await booted.machine.thaw()
-                        await booted.machine.resize(size)
-                        return booted
-                except (OSError, WrongState) as error:
-                    log.warning("a pooled machine could not be resized: %s", error)
-                await self._machines.discard(booted.machine)
+        booted = await self._claim(kind, size)
+        if booted is None:
             self._cold_starts += 1
             try:
-                return await self._restore(build, size) or await self.boot(new_id(), build, size)
+                booted = await self._restore(kind, size) or await self.boot(new_id(), kind, size)
             finally:
                 self._cold_starts -= 1
-        finally:
-            self.expect(build)
+                self._wanted.set()
+        self.expect(kind)
+        return booted
+
+    async def _claim(self, kind: Kind, size: Size) -> Booted | None:
+        is_usual = size == self.size_of(kind.build.shape)
+
+        def fits(booted: Booted) -> bool:
+            return booted.key == kind.key and (is_usual or booted.machine.resizable)
+
+        while booted := next(filter(fits, self._ready), None):
+            self._ready.remove(booted)
+            try:
+                if booted.machine.alive:
+                    if kind.build.service:
+                        await booted.machine.thaw()
+                    await booted.machine.resize(size)
+                    return booted
+            except (OSError, WrongState) as error:
+                log.warning("a pooled machine could not be resized: %s", error)
+            await self._machines.discard(booted.machine)
+        return None
 
     async def boot(
-        self, sandbox_id: str, build: Build, size: Size, volumes: tuple[MountSpec, ...] = ()
+        self, sandbox_id: str, kind: Kind, size: Size, volumes: tuple[MountSpec, ...] = ()
     ) -> Booted:
         """Afresh. The machine is the caller's to destroy. Must not be cancelled."""
-        system = await self._machines.parts.system(build, self.disk_of(build.shape))
+        build = kind.build
+        system = await self._machines.parts.system(build, self.disk_of(build.shape), kind.isolation)
         name = machine_name(sandbox_id, FIRST_GENERATION)
         spec = self._machines.spec(name, system, size, self._screen, volumes)
         return Booted(sandbox_id, await self._machines.start(spec), system, not build.service)
 
-    async def _restore(self, build: Build, size: Size) -> Booted | None:
-        if not (saved := build.saved):
+    async def _restore(self, kind: Kind, size: Size) -> Booted | None:
+        build, sandbox_id = kind.build, new_id()
+        if not (saved := build.saved) or saved.isolation is not kind.isolation:
             return None
-        sandbox_id, system = new_id(), System(build, saved.agent, saved.trust, saved.disk_mb)
+        system = System(build, saved.agent, saved.trust, saved.disk_mb, saved.isolation)
         name = machine_name(sandbox_id, FIRST_GENERATION)
         spec = self._machines.spec(name, system, size, self._screen)
         try:
@@ -141,35 +173,36 @@ class Pool:
 
     async def _adjust(self, has_room: Callable[[], bool]) -> bool:
         """Removes or adds one machine, if there is reason to."""
-        lacking = Counter(build.id for build in self._demand)
-        for build_id, task in self._rising.items():
-            if not (lacking[build_id] or task.cancelling()):
+        lacking = Counter(kind.key for kind in self._demand)
+        for key, task in self._rising.items():
+            if not (lacking[key] or task.cancelling()):
                 task.cancel()
         for booted in reversed(self._ready):
-            lacking[booted.system.build.id] -= 1
-            if lacking[booted.system.build.id] < 0:
+            lacking[booted.key] -= 1
+            if lacking[booted.key] < 0:
                 self._ready.remove(booted)
                 await self._machines.discard(booted.machine)
                 return True
         now = time.monotonic()
         self._not_before = {key: when for key, when in self._not_before.items() if when > now}
         busy = self._rising.keys() | self._not_before.keys()
-        build = next((x for x in self._demand if lacking[x.id] > 0 and x.id not in busy), None)
-        if build is None or not has_room():
+        kind = next((x for x in self._demand if lacking[x.key] > 0 and x.key not in busy), None)
+        if kind is None or not has_room():
             return False
-        if build.service:
-            self._rising[build.id] = task = asyncio.create_task(self._add(build))
-            task.add_done_callback(lambda _: self._rising.pop(build.id))
+        if kind.build.service:
+            self._rising[kind.key] = task = asyncio.create_task(self._add(kind))
+            task.add_done_callback(lambda _: self._rising.pop(kind.key))
             task.add_done_callback(lambda _: self._wanted.set())
         else:
-            await self._add(build)
+            await self._add(kind)
         return True
 
-    async def _add(self, build: Build) -> None:
+    async def _add(self, kind: Kind) -> None:
+        build = kind.build
         size, began = self.size_of(build.shape), time.monotonic()
 
         async def boot() -> None:
-            made.append(await self._restore(build, size) or await self.boot(new_id(), build, size))
+            made.append(await self._restore(kind, size) or await self.boot(new_id(), kind, size))
 
         made: list[Booted] = []
         try:
@@ -184,7 +217,7 @@ class Pool:
             why = str(error).partition("\n")[0]  # the rest is the guest's output
             log.warning("cannot refill the pool with %s: %s", build.template_name, why)
             spent = time.monotonic() - began
-            self._not_before[build.id] = time.monotonic() + max(_RETRY_DELAY, 10 * spent)
+            self._not_before[kind.key] = time.monotonic() + max(_RETRY_DELAY, 10 * spent)
         finally:
             if made:
                 await uncancelled(self._machines.discard(made[0].machine))

@@ -21,6 +21,8 @@ async def resize(sandbox: Sandbox, size: Size, store: Store, capacity: Capacity)
     server then only has to add memory, which the guest cannot prevent.
     """
     before = sandbox.record.size
+    if not sandbox.machine.resizable:  # it refuses, and no row or event should say otherwise
+        await sandbox.machine.resize(size)
 
     async def set_row(to: Size) -> None:
         sandbox.record = await store.run(states.set_size, sandbox.record, to)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from sandlot._local import SetupError
 from sandlot.server.errors import SandlotError, Unsupported
 from sandlot.server.folder import DataFolder
+from sandlot.server.isolation import Isolation
 from sandlot.server.runtime import MachineSpec, Runtime
 from sandlot.server.sandboxes.machines import greet, machine_name
 
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 async def prove(runtime: Runtime, spec: MachineSpec) -> None:
     """Raises SetupError if memory cannot be saved, and SandlotError if nothing can even start."""
-    runtime.memory_saver()
+    runtime.memory_saver(spec.isolation)
     machine = await runtime.start(replace(spec, name=machine_name(spec.name, 1)))
     try:
         await greet(machine)
@@ -47,20 +48,21 @@ class SelfTest:
         self._failed: tuple[str, float, SetupError] | None = None
         self._testing = asyncio.Lock()
 
-    async def require(self) -> None:
+    async def require(self, isolation: Isolation) -> None:
         """Must not be cancelled."""
         try:
-            async with self._testing:
-                if (saver := self._runtime.memory_saver()) != self._passed:
-                    await self._test(saver)
+            if saver := self._runtime.memory_saver(isolation):
+                async with self._testing:
+                    if saver != self._passed:
+                        await self._test(saver, replace(self._spec, isolation=isolation))
         except SetupError as error:
             raise Unsupported(f"this host cannot save a sandbox's memory: {error}. {FIX}") from None
 
-    async def _test(self, saver: str) -> None:
+    async def _test(self, saver: str, spec: MachineSpec) -> None:
         if self._failed and self._failed[0] == saver and time.monotonic() < self._failed[1]:
             raise self._failed[2].with_traceback(None)
         try:
-            await prove(self._runtime, self._spec)
+            await prove(self._runtime, spec)
         except SetupError as error:
             log.warning("sandboxes cannot hibernate: %s", error)
             self._failed = saver, time.monotonic() + _RETRY_SECONDS, error

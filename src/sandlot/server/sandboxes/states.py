@@ -97,6 +97,7 @@ def begin(connection: sa.Connection, record: SandboxRecord, parent: str | None =
     assert record.state is State.RUNNING
     rows.insert(connection, record)
     data = _described(record) | {"endAt": events.moment(record.end_at), "forkOf": parent}
+    data["isolation"] = record.system.isolation
     _note(connection, EventType.SANDBOX_CREATED, record, **data)
 
 

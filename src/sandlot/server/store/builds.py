@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from sandlot.server.isolation import Isolation
 from sandlot.server.model import (
     Authorities,
     Build,
@@ -42,14 +43,19 @@ def put(connection: sa.Connection, record: BuildRecord) -> None:
         connection.execute(builds.insert(), row | {"id": build.id})
 
 
+def _typed(stored: dict[str, Any]) -> dict[str, Any]:
+    name = stored.get("isolation")
+    return stored | {"isolation": Isolation(name)} if name else stored
+
+
 def _build(row: sa.Row[*tuple[Any, ...]]) -> Build:
     commands = {name: tuple(row.service[name]) for name in ("start", "ready") if row.service}
     return Build(
         *(row.id, row.template_id, row.name, tuple(row.layers), row.env),
-        *(row.default_user, row.workdir, Shape(**row.shape or {})),
+        *(row.default_user, row.workdir, Shape(**_typed(row.shape or {}))),
         authorities=Authorities(**row.authorities or {}),
         service=row.service and Service(**row.service | commands),
-        saved=row.saved and Saved(**row.saved),
+        saved=row.saved and Saved(**_typed(row.saved)),
     )
 
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from sandlot.server.isolation import Isolation
 from sandlot.server.model import (
     Alias,
+    Build,
     Lifecycle,
     Mount,
     Rest,
@@ -27,7 +29,11 @@ _TIMEOUT_IF_UNRECORDED = 300
 
 def system_columns(system: System) -> dict[str, object]:
     plain = {"agent": system.agent, "trust": system.trust, "disk_mb": system.disk_mb}
-    return {"build_id": system.build.id, **plain}
+    return {"build_id": system.build.id, "isolation": system.isolation, **plain}
+
+
+def system_of(row: sa.Row[*tuple[Any, ...]], build: Build) -> System:
+    return System(build, row.agent, row.trust, row.disk_mb, Isolation(row.isolation))
 
 
 def insert(connection: sa.Connection, record: SandboxRecord) -> None:
@@ -128,7 +134,7 @@ def _load(connection: sa.Connection, select: sa.Select[*tuple[Any, ...]]) -> lis
             node=row.node,
             generation=row.generation,
             state=State(row.state),
-            system=System(builds_by_id[row.build_id], row.agent, row.trust, row.disk_mb),
+            system=system_of(row, builds_by_id[row.build_id]),
             size=Size(row.cpus, row.memory_mb),
             started_at=row.started_at,
             end_at=row.end_at,

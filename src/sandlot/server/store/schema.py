@@ -13,6 +13,7 @@ teams = sa.Table(
     sa.Column("created_at", sa.BigInteger, nullable=False),
     sa.Column("limits", sa.JSON),
     sa.Column("transcripts", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("isolation", sa.String, nullable=False, server_default="container"),
 )
 
 api_keys = sa.Table(
@@ -124,6 +125,7 @@ sandboxes = sa.Table(
     sa.Column("alias_name", sa.String),
     sa.Column("tally", sa.JSON),
     sa.Column("transcript", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("isolation", sa.String, nullable=False, server_default="container"),
     sa.Index("sandboxes_by_start", "team_id", "state", "started_at", "id"),
     sa.Index("sandboxes_by_end", "state", "end_at"),
     sa.Index("sandboxes_by_idempotency_key", "team_id", "idempotency_key", unique=True),
@@ -195,6 +197,7 @@ snapshots = sa.Table(
     sa.Column("bytes", sa.BigInteger, nullable=False),
     sa.Column("created_at", sa.BigInteger, nullable=False),
     sa.Column("idempotency_key", sa.String),
+    sa.Column("isolation", sa.String, nullable=False, server_default="container"),
     sa.Index("snapshots_by_name", "team_id", "name", unique=True),
 )
 

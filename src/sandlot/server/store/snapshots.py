@@ -4,10 +4,10 @@ from dataclasses import asdict
 
 import sqlalchemy as sa
 
-from sandlot.server.model import Mount, Size, Snapshot, System
+from sandlot.server.model import Mount, Size, Snapshot
 from sandlot.server.records import EventType
 from sandlot.server.store import builds, events
-from sandlot.server.store.sandboxes import system_columns
+from sandlot.server.store.sandboxes import system_columns, system_of
 from sandlot.server.store.schema import snapshots
 
 _PLAIN = (
@@ -37,7 +37,7 @@ def load(connection: sa.Connection) -> list[Snapshot]:
     builds_by_id = builds.load(connection, set(connection.scalars(sa.select(snapshots.c.build_id))))
     return [
         Snapshot(
-            system=System(builds_by_id[row.build_id], row.agent, row.trust, row.disk_mb),
+            system=system_of(row, builds_by_id[row.build_id]),
             size=Size(row.cpus, row.memory_mb),
             mounts=tuple(Mount(**each) for each in row.mounts),
             **{name: getattr(row, name) for name in _PLAIN},

@@ -5,6 +5,7 @@ from dataclasses import asdict
 import sqlalchemy as sa
 
 from sandlot.server.errors import WrongState
+from sandlot.server.isolation import Isolation
 from sandlot.server.model import State
 from sandlot.server.records import EventType
 from sandlot.server.store import events, keys, schema
@@ -24,14 +25,20 @@ LIMIT_NAMES = {
 
 def load(connection: sa.Connection) -> list[Team]:
     return [
-        Team(row.id, row.created_at, Limits(**row.limits or {}), row.transcripts)
+        Team(
+            row.id,
+            row.created_at,
+            Limits(**row.limits or {}),
+            row.transcripts,
+            Isolation(row.isolation),
+        )
         for row in connection.execute(sa.select(teams))
     ]
 
 
 def put(connection: sa.Connection, team: Team) -> None:
     limits = asdict(team.limits)
-    row = {"limits": limits, "transcripts": team.transcripts}
+    row = {"limits": limits, "transcripts": team.transcripts, "isolation": team.isolation}
     kind = EventType.TEAM_UPDATED
     if not connection.execute(teams.update().where(teams.c.id == team.id), row).rowcount:
         kind, named = EventType.TEAM_CREATED, {"id": team.id, "name": team.id}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from sandlot.server.errors import AlreadyExists, InvalidArgument, TeamNotFound, WrongState
+from sandlot.server.isolation import Isolation
 from sandlot.server.model import now
 from sandlot.server.store import Store
 from sandlot.server.store import teams as rows
@@ -36,7 +37,9 @@ class Teams:
             return team
         raise not_found(team_id)
 
-    async def create(self, name: str, limits: Limits, transcripts: bool) -> Team:
+    async def create(
+        self, name: str, limits: Limits, transcripts: bool, isolation: Isolation
+    ) -> Team:
         if not _NAME.fullmatch(name) or name == _RESERVED:
             raise InvalidArgument(
                 "a team's name is 1 to 63 lower-case letters, digits, _ and -, beginning with a "
@@ -47,16 +50,24 @@ class Teams:
                 raise AlreadyExists(f"a team named {name} already exists")
             if len(self._all) >= MAX_TEAMS:
                 raise InvalidArgument(f"there can be at most {MAX_TEAMS:,} teams")
-            return await self._put(Team(name, now(), limits, transcripts))
+            return await self._put(Team(name, now(), limits, transcripts, isolation))
 
     async def update(
-        self, team_id: str, limits: Mapping[str, int | None], transcripts: bool | None
+        self,
+        team_id: str,
+        limits: Mapping[str, int | None],
+        transcripts: bool | None,
+        isolation: Isolation | None,
     ) -> Team:
         """Only the limits that are named change."""
         async with self.changing:
             team = self.get(team_id)
-            transcripts = team.transcripts if transcripts is None else transcripts
-            changed = replace(team, limits=replace(team.limits, **limits), transcripts=transcripts)
+            changed = replace(
+                team,
+                limits=replace(team.limits, **limits),
+                transcripts=team.transcripts if transcripts is None else transcripts,
+                isolation=isolation or team.isolation,
+            )
             return team if changed == team else await self._put(changed)
 
     async def _put(self, team: Team) -> Team:

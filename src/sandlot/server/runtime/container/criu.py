@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from sandlot.server.runtime import linux
+from sandlot.server.runtime import linux, runc
 from sandlot.server.runtime.cgroups import Cgroup
-from sandlot.server.runtime.container import images, runc
+from sandlot.server.runtime.container import images
 from sandlot.server.runtime.container.hardware import BOOT_ID
-from sandlot.server.runtime.container.home import Home
-from sandlot.server.runtime.container.stage import BUNDLE
 from sandlot.server.runtime.descriptors import opened
+from sandlot.server.runtime.home import Home
+from sandlot.server.runtime.stage import BUNDLE
 
 CONFIG = BUNDLE / "criu.conf"
 
@@ -114,7 +114,7 @@ def restore(
             os.mkfifo(_QUESTIONS, 0o600)
             os.mkfifo(_ANSWERS, 0o600)
             with opened(_QUESTIONS, os.O_RDWR) as questions, opened(_ANSWERS, os.O_RDWR) as answers:
-                options = *runc.start_options(home), "--image-path", memory, *_FLAGS
+                options = *runc.start_options(home.pid_file), "--image-path", memory, *_FLAGS
                 runc.call(
                     home, "restore", *options, moving=images.size(memory), env=env, wait=attend
                 )

@@ -28,9 +28,6 @@ class CpuSpread:
     def __init__(self) -> None:
         self._users = Counter(dict.fromkeys(sorted(os.sched_getaffinity(0)), 0))
 
-    def __len__(self) -> int:
-        return len(self._users)
-
     def take(self, count: int) -> list[int]:
         cpus = sorted(sorted(self._users, key=self._users.__getitem__)[:count])
         self.adopt(cpus)

@@ -4,9 +4,9 @@ import resource
 from pathlib import Path
 from typing import Any
 
-from sandlot.server.runtime import MachineSpec
+from sandlot.server.runtime import MachineSpec, seccomp, stage
 from sandlot.server.runtime.cgroups import Cgroup
-from sandlot.server.runtime.container import criu, hardware, seccomp, stage
+from sandlot.server.runtime.container import criu, hardware
 from sandlot.server.runtime.disks import FIRST_HOST_ID, ID_COUNT
 
 HOSTNAME = "e2b.local"

@@ -1,39 +1,26 @@
-"""Starting, saving and waking containers, and finding those that an earlier server left."""
+"""Starting, saving and waking containers."""
 
 import asyncio
-import hashlib
 import json
 import os
-from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from sandlot._local import SetupError
 from sandlot.server import programs
-from sandlot.server.errors import RestoreFailed, Unavailable, WrongState
-from sandlot.server.folder import DataFolder
+from sandlot.server.errors import RestoreFailed, WrongState
 from sandlot.server.layers import workers
 from sandlot.server.model import MIB
-from sandlot.server.runtime import Export, Machine, MachineSpec, loop
-from sandlot.server.runtime.cgroups import UNIFIED, CgroupParent, remove_if_empty
-from sandlot.server.runtime.container import (
-    criu,
-    hardware,
-    holdings,
-    images,
-    oci,
-    quotas,
-    rootfs,
-    runc,
-    stage,
-)
-from sandlot.server.runtime.container.home import DISK, MEMORY, Home
-from sandlot.server.runtime.container.machine import Container, Host
+from sandlot.server.runtime import Export, Machine, MachineSpec, loop, runc, stage
+from sandlot.server.runtime.cgroups import UNIFIED
+from sandlot.server.runtime.container import criu, hardware, holdings, images, oci, quotas, rootfs
+from sandlot.server.runtime.container.machine import Container
 from sandlot.server.runtime.container.surveyor import Surveyor
 from sandlot.server.runtime.descriptors import closing as closing_fd
-from sandlot.server.runtime.descriptors import read
-from sandlot.server.runtime.disks import FIRST_HOST_ID, Disks, copy_live, copy_sparse, mount_again
+from sandlot.server.runtime.disks import FIRST_HOST_ID, copy_live, copy_sparse, mount_again
+from sandlot.server.runtime.home import MEMORY, Home
+from sandlot.server.runtime.host import Host, run_on
 from sandlot.server.tasks import uncancelled
 
 # RLIMIT_NPROC holds each guest user to max_processes. The cgroup allows this many more, so that
@@ -48,48 +35,17 @@ class _Rehearsed(Exception):
 
 
 class ContainerRuntime:
-    def __init__(
-        self, folder: DataFolder, cgroup_parent: str | None, criu_program: Path | None
-    ) -> None:
-        server = hashlib.sha256(bytes(folder.root)).hexdigest()[:8]
-        self._folder = folder.sandboxes
+    def __init__(self, host: Host, criu_program: Path | None) -> None:
+        self._host = host
         self._criu = criu_program
-        self._disks = Disks(folder)
-        self._cgroups = CgroupParent(f"sandlot-{server}", cgroup_parent)
-        self._parent_limited = False
-        cpus = hardware.CpuSpread()
-        # runc spends part of its time waiting on the kernel, so more run than there are CPUs.
-        self._starters = ThreadPoolExecutor(2 * len(cpus), thread_name_prefix="start")
-        # Saving and restoring can take minutes, which no ordinary start should wait for.
-        self._savers = ThreadPoolExecutor(max(4, len(cpus)), thread_name_prefix="save")
-        self._restorers = ThreadPoolExecutor(max(8, len(cpus)), thread_name_prefix="restore")
-        try:
-            self._stage = self._starters.submit(stage.Stage).result()
-        except OSError as error:
-            raise SetupError(
-                f"cannot set up namespaces: {error}", "`sandlot doctor` says what is missing."
-            ) from error
-        self._host = Host(
-            boot_id=read("/proc/sys/kernel/random/boot_id").strip(),
-            net_namespace=os.open("/proc/self/ns/net", os.O_RDONLY),
-            cpus=cpus,
-            cgroup_parents=self._cgroups.folders(),
-            surveyor=Surveyor(self._stage),
-        )
+        self._spread = hardware.CpuSpread()
+        self._surveyor = Surveyor(host.stage)
 
     def close(self) -> None:
-        """Running containers are left as they are."""
-        self._starters.shutdown()
-        self._savers.shutdown()
-        self._restorers.shutdown()
-        self._host.surveyor.threads.shutdown()
-        self._stage.close()
-        os.close(self._host.net_namespace)
-        remove_if_empty(self._host.cgroup_parents)
+        self._surveyor.threads.shutdown()
 
-    @property
-    def cpus(self) -> int:
-        return len(self._host.cpus)
+    def at(self, folder: Path) -> Container:
+        return Container(self._host, Home(folder), self._spread, self._surveyor)
 
     def memory_saver(self) -> str:
         files = programs.find_criu(self._criu), Path(programs.find("runc"))
@@ -99,32 +55,34 @@ class ContainerRuntime:
         if saved is None:
             return await self._start(spec, None, None)
         return await self._start(
-            spec, saved / DISK, saved / MEMORY if (saved / MEMORY).exists() else None
+            spec, saved / Home.DISK, saved / MEMORY if (saved / MEMORY).exists() else None
         )
 
     async def _start(
         self, spec: MachineSpec, disk: Path | None, memory: Path | None, trial: bool = False
     ) -> Machine:
-        container = Container(self._host, Home(self._folder / spec.name))
+        container = self.at(self._host.folder.sandboxes / spec.name)
 
         def launch() -> None:
-            container.begin_run(self._cgroups.child(spec.name))
+            container.begin_run()
             if disk:
                 (copy_live if trial else copy_sparse)(disk, container.home.disk)
             else:
-                self._disks.create(container.home.disk, spec.disk_mb)
+                self._host.disks.create(container.home.disk, spec.disk_mb)
             self._launch(container, spec, memory, trial=trial)
 
         container.place(spec.size)
         try:
-            await _run(self._restorers if disk else self._starters, launch, "start a sandbox")
+            await run_on(
+                self._host.restorers if disk else self._host.starters, launch, "start a sandbox"
+            )
         except Exception:
             await container.destroy()
             raise
         return container
 
     async def rehearse(self, spec: MachineSpec, saved: Path) -> None:
-        await self._rehearse(spec, saved / DISK, saved / MEMORY)
+        await self._rehearse(spec, saved / Home.DISK, saved / MEMORY)
 
     async def _rehearse(self, spec: MachineSpec, disk: Path, memory: Path) -> None:
         try:
@@ -140,7 +98,7 @@ class ContainerRuntime:
 
         def launch() -> None:
             home = container.home = container.home.for_next_run(spec.name)
-            container.begin_run(self._cgroups.child(spec.name))
+            container.begin_run()
             if restoring:
                 home.begin_waking()
             self._launch(container, spec, home.waking if restoring else None, again=True)
@@ -148,7 +106,7 @@ class ContainerRuntime:
         await container.stop()
         container.place(spec.size)
         try:
-            await _run(self._restorers, launch, "start the sandbox again")
+            await run_on(self._host.restorers, launch, "start the sandbox again")
         except Exception:
             await container.stop()
             await container.end_waking(may_have_run=container.home.pid_file.exists())
@@ -169,9 +127,7 @@ class ContainerRuntime:
         def confine() -> None:
             if memory and container.pid not in cgroup.pids():
                 raise OSError("CRIU put its processes outside its cgroup")
-            if not self._parent_limited:  # runc has made the parent by now
-                self._cgroups.keep_room_for_host()
-                self._parent_limited = True
+            self._host.limit_parent()
             cgroup.limit_processes(spec.max_processes + _SPARE_PROCESSES)
             container.apply_first_size(spec.size, restored=memory is not None)
             if trial:
@@ -183,11 +139,11 @@ class ContainerRuntime:
 
         with _restoring():
             setting = images.check(memory) if memory else images.Setting({}, 0)
-        with self._stage.bundle(spec, home.disk) as agent:
+        with self._host.stage.bundle(spec, home.disk) as agent:
             hardware.lay_out(stage.BUNDLE, cgroup.views(), setting.hardware)
             for volume in spec.volumes:
                 rootfs.make_mount_point(stage.ROOTFS, volume.path, insist=again and not memory)
-            path = f"{self._cgroups.oci_path}/{spec.name}"
+            path = f"{self._host.cgroups.oci_path}/{spec.name}"
             limit = max(setting.memory_limit, spec.size.memory_mb * MIB) + _SPARE_MEMORY
             configuration = oci.configuration(spec, agent, cgroup, path, limit)
             (stage.BUNDLE / "config.json").write_text(json.dumps(configuration))
@@ -196,13 +152,13 @@ class ContainerRuntime:
                     Path(view).mkdir(parents=True, exist_ok=True)
                 with _restoring():
                     program = programs.find_criu(self._criu)
-                    v2 = path if self._cgroups.version == 2 else None
+                    v2 = path if self._host.cgroups.version == 2 else None
                     criu.restore(program, home, memory, v2, container.enter_restored, confine)
                 return
             rootfs.tame_accounts(stage.ROOTFS)
             # Each new keyring would count against a quota of 200 that all guests share.
-            runc.call(home, "run", "--no-new-keyring", *runc.start_options(home))
-            container.find_process()
+            runc.call(home, "run", "--no-new-keyring", *runc.start_options(home.pid_file))
+            container.enter_new()
             hardware.give_boot_id(stage.BUNDLE, container.pidfd)
         confine()
 
@@ -213,7 +169,7 @@ class ContainerRuntime:
         with (
             quotas.shm_kept(container.pid, container.pidfd),
             container.steady_hardware() as shown,
-            self._stage.empty_bundle(),
+            self._host.stage.empty_bundle(),
         ):
             criu.dump(program, container.home, memory, container.cgroup)
             images.seal(memory, images.Setting(shown, container.cgroup.memory_limit()))
@@ -225,9 +181,9 @@ class ContainerRuntime:
             if memory:
                 self._dump(container, target / MEMORY)
             container.flush()
-            copy_live(container.home.disk, target / DISK)
+            copy_live(container.home.disk, target / Home.DISK)
 
-        await asyncio.get_running_loop().run_in_executor(self._savers, save)
+        await asyncio.get_running_loop().run_in_executor(self._host.savers, save)
 
     async def hibernate(self, machine: Machine, trial: MachineSpec | None) -> None:
         container = _ours(machine)
@@ -240,7 +196,7 @@ class ContainerRuntime:
 
         await container.swept()
         try:
-            await asyncio.get_running_loop().run_in_executor(self._savers, save)
+            await asyncio.get_running_loop().run_in_executor(self._host.savers, save)
             if trial:
                 await self._rehearse(trial, home.disk, home.draft)
             await asyncio.to_thread(home.keep_draft)
@@ -272,11 +228,9 @@ class ContainerRuntime:
         return changed
 
     async def release(self, layers: Collection[Path]) -> None:
-        await _run(self._starters, lambda: self._stage.release(layers), "unmount a layer")
-
-    async def recover(self) -> list[Machine]:
-        await asyncio.to_thread(runc.outwait, self._folder)
-        return [await Container.recover(self._host, Home(x)) for x in self._folder.iterdir()]
+        await run_on(
+            self._host.starters, lambda: self._host.stage.release(layers), "unmount a layer"
+        )
 
 
 def _ours(machine: Machine) -> Container:
@@ -307,10 +261,3 @@ def _restoring() -> Iterator[None]:
         yield
     except (OSError, SetupError) as error:
         raise RestoreFailed(str(error)) from error
-
-
-async def _run(threads: ThreadPoolExecutor, work: Callable[[], None], purpose: str) -> None:
-    try:
-        await asyncio.get_running_loop().run_in_executor(threads, work)
-    except (OSError, SetupError) as error:
-        raise Unavailable(f"the host could not {purpose}: {error}") from error

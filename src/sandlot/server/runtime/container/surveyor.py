@@ -2,18 +2,17 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sandlot.server.errors import TooLarge
-from sandlot.server.model import MIB, FileChange
-from sandlot.server.runtime import MAX_CHANGED_PATH_BYTES, MAX_CHANGES, disks, loop
+from sandlot.server.model import FileChange
+from sandlot.server.runtime import Changes, disks, loop
 from sandlot.server.runtime.container import diff
-from sandlot.server.runtime.container.stage import Stage
 from sandlot.server.runtime.container.tree import Folder
 from sandlot.server.runtime.descriptors import closing
+from sandlot.server.runtime.stage import Stage
 
 _THREADS = 4
 _REMEMBERED = 16  # templates
@@ -37,7 +36,10 @@ class Surveyor:
             closing(os.open("upper", os.O_PATH, dir_fd=own)) as upper,
         ):
             linked = self._linked(layers, template) if _has_copied_a_hard_link(own) else {}
-            return _bounded(diff.changes(root, template, upper, linked, path), path)
+            found = Changes(path)
+            for change in diff.changes(root, template, upper, linked, path):
+                found.add(change)
+            return found
 
     def _linked(self, layers: tuple[Path, ...], template: int) -> dict[str, set[str]]:
         with self._scanning:
@@ -70,17 +72,3 @@ def _has_copied_a_hard_link(disk: int) -> bool:
                 if os.getxattr(path, "trusted.overlay.nlink", follow_symlinks=False) != b"U-1":
                     return True
     return False
-
-
-def _bounded(changes: Iterable[FileChange], path: str) -> list[FileChange]:
-    found: list[FileChange] = []
-    size = 0
-    for change in changes:
-        found.append(change)
-        size += len(os.fsencode(change.path))
-        if len(found) > MAX_CHANGES or size > MAX_CHANGED_PATH_BYTES:
-            raise TooLarge(
-                f"the changes in {path} exceed {MAX_CHANGES:,} entries or "
-                f"{MAX_CHANGED_PATH_BYTES // MIB} MiB of paths; name a narrower path"
-            )
-    return found

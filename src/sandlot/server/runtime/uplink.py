@@ -1,4 +1,4 @@
-"""A container's way out. It has only `lo`, on which nftables turns its traffic to our sockets.
+"""A machine's way out. No link leaves its net namespace, where nftables diverts to our sockets.
 
 The guest can change none of this. While no server holds the sockets, its connections are refused.
 """
@@ -7,10 +7,11 @@ import errno
 import socket
 import struct
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from sandlot.server import netlink
-from sandlot.server.network import GUEST_ADDRESS, WEB_PORTS, Attempt, Screen
+from sandlot.server.network import WEB_PORTS, Attempt, Screen
 from sandlot.server.runtime import nftables
 
 _PORT = 49981  # beside envd's, which guests' programs already keep clear of
@@ -23,14 +24,10 @@ _RULES = """
 add table ip sandlot
 flush table ip sandlot
 table ip sandlot {{
-  chain untracked {{
-    type filter hook output priority raw
-    ip saddr 127.0.0.0/8 ip daddr 127.0.0.0/8 notrack
-  }}
+  {chains}
   chain screen {{
-    type filter hook output priority mangle
-    ip daddr 127.0.0.0/8 accept
-    ip daddr {own} accept
+    type filter hook {hook} priority mangle
+    {exempt}
     ct state established accept
     limit rate over 2000/second burst 4000 packets goto refuse
     meta l4proto != tcp udp dport != 53 goto refuse
@@ -46,9 +43,8 @@ table ip sandlot {{
     reject
   }}
   chain divert {{
-    type nat hook output priority -100
-    ip daddr 127.0.0.0/8 accept
-    ip daddr {own} accept
+    type nat hook {hook} priority -100
+    {exempt}
     meta l4proto tcp redirect to :{tcp}
     meta l4proto udp redirect to :{dns}
   }}
@@ -56,19 +52,17 @@ table ip sandlot {{
 """
 
 
-# A restored socket would send before its peer exists, and be reset.
-HOLD_TCP = """
-table inet hold {
-  chain hold {
-    type filter hook input priority -400
-    meta l4proto tcp drop
-  }
-}
-"""
-RELEASE_TCP = "delete table inet hold"
+@dataclass(frozen=True, slots=True)
+class Wiring:
+    """How a guest's traffic enters the namespace. All but `address` is in nftables's language."""
+
+    hook: str
+    address: str  # to which that hook redirects
+    exempt: str  # rules that accept what is not on its way out
+    chains: str
 
 
-def _bound(kind: socket.SocketKind) -> socket.socket:
+def _bound(address: str, kind: socket.SocketKind) -> socket.socket:
     endpoint = socket.socket(socket.AF_INET, kind | socket.SOCK_NONBLOCK)
     with ExitStack() as undo:
         undo.enter_context(endpoint)
@@ -77,31 +71,31 @@ def _bound(kind: socket.SocketKind) -> socket.socket:
             for buffer in (socket.SO_RCVBUF, socket.SO_SNDBUF):
                 endpoint.setsockopt(socket.SOL_SOCKET, buffer, _SOCKET_BUFFER // 2)
         try:
-            endpoint.bind(("127.0.0.1", _PORT))
+            endpoint.bind((address, _PORT))
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise
-            endpoint.bind(("127.0.0.1", 0))  # the guest took it while no server was running
+            endpoint.bind((address, 0))  # the guest took it while no server was running
         undo.pop_all()
     return endpoint
 
 
-class ContainerUplink:
-    """Make it, and call `apply`, on a thread that is in the container's net namespace."""
+class Diversion:
+    """Make it, and call `apply`, on a thread that is in the machine's net namespace."""
 
-    def __init__(self, loaded: Path) -> None:
+    def __init__(self, wiring: Wiring, loaded: Path) -> None:
+        self._wiring = wiring
         self._loaded = loaded  # the rules that are in force, so that adopting need not load them
         self._screen: Screen | None = None
         with ExitStack() as undo:
-            self.tcp = undo.enter_context(_bound(socket.SOCK_STREAM))
+            self.tcp = undo.enter_context(_bound(wiring.address, socket.SOCK_STREAM))
             self.tcp.listen(1024)
-            self.dns = undo.enter_context(_bound(socket.SOCK_DGRAM))
+            self.dns = undo.enter_context(_bound(wiring.address, socket.SOCK_DGRAM))
             self.refusals = undo.enter_context(
                 socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink.NETLINK_NETFILTER)
             )
             netlink.subscribe_to_log(self.refusals, _LOG_GROUP, 64)
             self.refusals.setblocking(False)
-            netlink.route_all_by_loopback(GUEST_ADDRESS)
             self.close = undo.pop_all().close
 
     def has(self, screen: Screen) -> bool:
@@ -109,7 +103,9 @@ class ContainerUplink:
 
     def apply(self, screen: Screen) -> None:
         rules = _RULES.format(
-            own=GUEST_ADDRESS,
+            hook=self._wiring.hook,
+            exempt=self._wiring.exempt,
+            chains=self._wiring.chains,
             nameservers=", ".join(screen.nameservers),
             web=f"tcp dport {{ {', '.join(map(str, WEB_PORTS))} }} accept" if screen.web else "",
             refused=", ".join(screen.refused),

@@ -1,4 +1,4 @@
-"""A container's folder, which is made before anything else of it and removed last.
+"""A machine's folder, which is made before anything else of it and removed last.
 
 Saved memory fits the disk only until the guest runs again. So it moves from `memory` to `waking`,
 durably, before a restore, and moves back only if the guest is known not to have run.
@@ -9,24 +9,26 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from sandlot.server.folder import fsync, publish
 
-DISK = "disk.ext4"
 MEMORY = "memory"
 
 
 class Home:
     """All of this blocks."""
 
+    DISK = "disk.ext4"
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = path.name
-        self.disk = path / DISK
+        self.disk = path / self.DISK
         self.memory = path / MEMORY
         self.draft = path / "saving"
         self.waking = path / "waking"
-        self.pid_file = path / "pid"  # runc writes it once the guest is running
+        self.pid_file = path / "pid"  # exists once the guest may be running
         self.runc_state = path / "runc"
         self.rules = path / "rules.nft"
         self.resizing = path / "resizing"  # exists while the limits may disagree with each other
@@ -53,11 +55,11 @@ class Home:
         ours = record["boot"] == boot_id and record["folder"] == self._identity()
         return record["cgroup"] if ours else None
 
-    def for_next_run(self, name: str) -> "Home":
+    def for_next_run(self, name: str) -> Self:
         for file in (self.pid_file, self.rules, self.resizing):
             file.unlink(missing_ok=True)
         _remove(self.runc_state)
-        return Home(self.path.rename(self.path.with_name(name)))
+        return type(self)(self.path.rename(self.path.with_name(name)))
 
     def make_durable(self) -> None:
         fsync(self.disk)

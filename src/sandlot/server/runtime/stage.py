@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from sandlot.server import programs
-from sandlot.server.runtime import MachineSpec, linux, loop, volumes
+from sandlot.server.runtime import MachineSpec, MountSpec, linux, loop, volumes
 from sandlot.server.runtime.descriptors import closing, opened, write
 from sandlot.server.runtime.disks import FIRST_HOST_ID, ID_COUNT
 
@@ -92,12 +92,7 @@ class Stage:
             options = f"lowerdir={lowers},upperdir={own}/upper,workdir={own}/work,metacopy=off,"
             options += _FOR_LAYER if spec.for_layer else _FOR_SANDBOX
             linux.mount("overlay", ROOTFS, "overlay", linux.MS_NODEV, options)
-            for number, wanted in enumerate(spec.volumes):
-                volume(number).mkdir()
-                with volumes.mount(wanted.image) as tree:
-                    if wanted.read_only:  # a flag that a user namespace inherits is locked
-                        linux.mount_setattr(tree, linux.MOUNT_ATTR_RDONLY)
-                    linux.move_mount(tree, volume(number))
+            mount_volumes(spec.volumes)
             yield staged_agent
 
     def template(self, layers: tuple[Path, ...]) -> int:
@@ -161,6 +156,16 @@ class Stage:
 
 def volume(number: int) -> Path:
     return BUNDLE / f"volume-{number}"
+
+
+def mount_volumes(wanted: Sequence[MountSpec]) -> None:
+    """In the calling thread's BUNDLE."""
+    for number, each in enumerate(wanted):
+        volume(number).mkdir()
+        with volumes.mount(each.image) as tree:
+            if each.read_only:  # a flag that a user namespace inherits is locked
+                linux.mount_setattr(tree, linux.MOUNT_ATTR_RDONLY)
+            linux.move_mount(tree, volume(number))
 
 
 def _own_bundle() -> None:
