@@ -35,7 +35,7 @@ def _spawn(command: Sequence[str | Path], env: Mapping[str, str], fds: Sequence[
         copies = [stack.enter_context(closing(fd)) for fd in clear]
         return os.posix_spawn(
             command[0],
-            [*command],
+            [*map(str, command)],
             env,
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(copies)],
             setsid=True,

@@ -22,7 +22,7 @@ from sandlot.server.templates.names import BASE
 
 SUITE = "trixie"
 PACKAGES = """
-    passwd sudo ca-certificates netbase tzdata procps iproute2 less nano jq unzip curl git
+    passwd sudo mount ca-certificates netbase tzdata procps iproute2 less nano jq unzip curl git
     build-essential python3 python3-dev python3-pip python3-venv python-is-python3 nodejs npm
 """
 _DPKG_OPTIONS = (
