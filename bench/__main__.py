@@ -14,6 +14,7 @@ from bench.clients import calls, processes
 from bench.egress import egress
 from bench.interpreter import interpreter
 from bench.javascript import javascript
+from bench.microvm import microvm
 from bench.neighbours import neighbours
 from bench.pause import pause
 from bench.server import burst, cold, idle, latency, transfer
@@ -36,6 +37,7 @@ SECTIONS = {
         interpreter,
         javascript,
         neighbours,
+        microvm,
     )
 }
 

@@ -175,6 +175,8 @@ def _microvm(settings: Settings, folder: DataFolder, spec: MachineSpec) -> Findi
             asyncio.run(boot())
     except (SetupError, SandlotError) as error:
         fix = error.hint if isinstance(error, SetupError) else ""
+        if not (required or prepared.exists()):
+            return Finding("ok", "microvm", f"not in use, and not yet possible: {error}")
         return Finding("fail" if required else "warn", "microvm", str(error), fix)
     if settings.vm_emulation:
         return Finding("warn", "microvm", "booted one, under emulation", "That is for tests alone.")
