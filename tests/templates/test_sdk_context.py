@@ -220,3 +220,10 @@ def test_ready_commands_tell_up_from_down(tmp_path):
 def test_a_mistake_is_named(mistake, cause):
     with pytest.raises(sandlot.SandlotException, match=cause):
         mistake(Template().from_base_image())
+
+
+def test_links_back_to_a_folder_do_not_multiply_the_work_of_a_copy(tmp_path):
+    plant(tmp_path, {"x1": "", "a": "->.", "b": "->.", "c": "->."})
+    assert packed(copying(tmp_path, "[ab]/x*")) == ["a/", "a/x1", "b/", "b/x1"]
+    with pytest.raises(TemplateException, match="in more than 256 ways"):
+        packed(copying(tmp_path, "*/" * 20 + "no"))

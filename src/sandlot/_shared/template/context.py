@@ -17,6 +17,7 @@ Links = Literal["keep", "resolve", "confine"]
 what it would lead to if the context were the root."""
 
 _MAX_LINKS = 40  # in one path, as in Linux
+_MAX_WAYS = 256  # to one link, each of which gives what is behind it another path
 _REMEMBERED = 4096  # paths, since each is judged when it is listed and again when it is taken
 
 
@@ -49,6 +50,7 @@ class Selection:
         self._may_match_under = ignored.may_match_under
         self._links = links
         self._visited: set[tuple[tuple[Part, ...], str, int]] = set()
+        self._ways: dict[Path, set[str]] = {}  # to each link to a folder, by where it really is
 
     def add(self, parts: Sequence[Part], folder: str = "", links: int = 0) -> None:
         """Takes what matches beneath `folder`, with all that is in it and the folders above it."""
@@ -87,7 +89,17 @@ class Selection:
                 start = "" if target.anchor else posixpath.dirname(path)
                 self.add([*target.parts[bool(target.anchor) :], *rest], start, links + 1)
         elif not rest or place.is_dir():
+            if rest and place.is_symlink():
+                self._pass(path)
             self.add(rest, path, links)
+
+    def _pass(self, path: str) -> None:
+        place = self.root / path
+        ways = self._ways.setdefault(link := place.parent.resolve() / place.name, set())
+        ways.add(path)
+        if len(ways) > _MAX_WAYS:
+            message = f"the pattern reaches the symlink {link} in more than {_MAX_WAYS} ways"
+            raise invalid(message, "Ignore it, or use fewer wildcards.")
 
     def _is_of_use(self, path: str) -> bool:
         return not self._is_ignored(path) or self._may_match_under(path)
