@@ -32,6 +32,7 @@ export type {
 export type { PageOpts } from './core/paginator.js'
 
 export { Sandbox, Sandbox as default } from './sandbox/sandbox.js'
+export type { Isolation } from './sandbox/isolation.js'
 export { Forward, type ForwardOpts } from './sandbox/forward.js'
 export type {
   SandboxEgressEntry,

@@ -6,6 +6,7 @@ import { control, type Wire } from './core/control.js'
 import { hasCode } from './core/failures.js'
 import { type ConnectionOpts, onlyKnown } from './core/options.js'
 import { InvalidArgumentError, SandboxError, TeamNotFoundError } from './errors.js'
+import { checkedIsolation, type Isolation, isolationIn } from './sandbox/isolation.js'
 import { seconds } from './sandbox/options.js'
 
 /** Null is no limit. */
@@ -39,12 +40,16 @@ export interface TeamInfo {
   usage: TeamUsage
   /** Whether each of its new sandboxes keeps a transcript. */
   transcripts: boolean
+  /** With 'microvm', none of its sandboxes or build steps starts in a container. */
+  isolation: Isolation
 }
 
 export interface TeamOpts extends ConnectionOpts {
   limits?: TeamLimits
   /** Has each of its new sandboxes keep a transcript. */
   transcripts?: boolean
+  /** 'microvm' requires that of all its sandboxes and build steps, and 'container' lifts it. */
+  isolation?: Isolation
 }
 
 export interface ApiKeyInfo {
@@ -81,19 +86,25 @@ export interface Identity {
 
 const LIMITS = ['sandboxes', 'cpuCount', 'memoryMB', 'diskMB', 'requestsPerMinute'] as const
 
-function teamFields(call: Call, { limits, transcripts }: TeamOpts) {
-  if (limits == null) return { transcripts }
+function teamFields(call: Call, { limits, transcripts, isolation }: TeamOpts) {
   return call.checking(() => {
+    const settings = { transcripts, isolation: checkedIsolation(isolation) }
+    if (limits == null) return settings
     const { lifetimeMs, ...rest } = onlyKnown(limits, [...LIMITS, 'lifetimeMs'], 'limits')
     const lifetimeSeconds = lifetimeMs == null ? lifetimeMs : seconds(lifetimeMs, 'lifetimeMs')
-    return { limits: { ...rest, lifetimeSeconds }, transcripts }
+    return { limits: { ...rest, lifetimeSeconds }, ...settings }
   })
 }
 
 function teamOf({ createdAt, limits, ...rest }: Wire['Team']): TeamInfo {
   const { lifetimeSeconds, ...others } = limits
   const lifetimeMs = lifetimeSeconds == null ? null : lifetimeSeconds * 1000
-  return { ...rest, createdAt: dateOf(createdAt), limits: { ...others, lifetimeMs } }
+  return {
+    ...rest,
+    isolation: isolationIn(rest),
+    createdAt: dateOf(createdAt),
+    limits: { ...others, lifetimeMs },
+  }
 }
 
 function keyOf({ keyID, team, name, admin, ending, ...times }: Wire['Key']): ApiKeyInfo {

@@ -46,6 +46,7 @@ _MODULES = {
         EndedSandbox HistoryQuery HistoryTotal TranscriptCell TranscriptCommand TranscriptCut
         TranscriptEgress TranscriptEntry
     """,
+    "_shared.isolation": "Isolation",
     "_shared.lifecycle": """
         SandboxLifecycle SandboxOnResume SandboxOnResumeOptions SandboxOnTimeout SandboxPauseState
         SnapshotMode

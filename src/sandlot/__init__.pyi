@@ -50,6 +50,7 @@ from sandlot._shared.history import (
     TranscriptEgress,
     TranscriptEntry,
 )
+from sandlot._shared.isolation import Isolation
 from sandlot._shared.lifecycle import (
     SandboxLifecycle,
     SandboxOnResume,
@@ -319,6 +320,7 @@ __all__ = [
     "HttpVersion",
     "Identity",
     "InvalidArgumentException",
+    "Isolation",
     "LineChart",
     "LogEntry",
     "LogEntryEnd",

@@ -125,8 +125,10 @@ def assert_has_the_same_shape(ours, theirs):
         )
     elif dataclasses.is_dataclass(theirs):
         mine, wanted = (inspect.signature(each).parameters for each in (ours, theirs))
-        wanted = [name for name in wanted if name != "kwargs"]  # for fields that it does not know
-        assert list(mine)[: len(wanted)] == wanted
+        in_order = [name for name, x in wanted.items() if x.kind is x.POSITIONAL_OR_KEYWORD]
+        wanted = wanted.keys() - {"kwargs"}  # for fields that it does not know
+        assert list(mine)[: len(in_order)] == in_order
+        assert wanted <= mine.keys()
         assert all(mine[each].default is not mine[each].empty for each in mine.keys() - wanted)
 
     for member in sorted(members(theirs)):

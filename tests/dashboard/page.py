@@ -7,7 +7,8 @@ import time
 from tests.harness import eventually
 
 TAB, ENTER, SHIFT, ESCAPE = "\ue004", "\ue007", "\ue008", "\ue00c"
-NAME = """(each => (each.ariaLabel ?? each.labels?.[0]?.firstChild.textContent ?? each.textContent)
+NAME = """(each => (each.ariaLabel ?? each.labels?.[0]?.[
+    each.type === 'checkbox' ? 'lastChild' : 'firstChild'].textContent ?? each.textContent)
     .trim())"""
 FIND = f"""
 const scope = document.querySelector('dialog[open]') ?? document

@@ -178,6 +178,22 @@ def test_the_keyboard_alone_signs_in_types_pauses_and_kills(page, team):
     assert state(team, sandbox) is None
 
 
+def test_a_team_is_made_to_require_microvms_and_is_let_off(browser, start_server):
+    server = start_server(vm_emulation="true")
+    page, requirement = (
+        Page(browser, server.url),
+        "Every new sandbox and build step runs in a microVM",
+    )
+    page.sign_in(server.env["SANDLOT_API_KEY"], "teams")
+    for action, isolation in ((page.sees, "microvm"), (page.sees_no, "container")):
+        page.click("Limits of default")
+        page.click(requirement)
+        page.click("Save")
+        action("Requires microVMs")
+        assert sandlot.Team.get_info("default", **server.options).isolation == isolation
+    browser("url", url="about:blank")
+
+
 def test_the_fleet_follows_changes_and_filters(page, team):
     page.sign_in(team.key)
     page.sees("No sandboxes")

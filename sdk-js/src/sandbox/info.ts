@@ -3,6 +3,7 @@ import type { Call } from '../core/call.js'
 import { dateOf } from '../core/connection.js'
 import { control, type Wire } from '../core/control.js'
 import { Paginator } from '../core/paginator.js'
+import { type Isolation, isolationIn } from './isolation.js'
 import { networkOf, type SandboxNetworkInfo } from './network.js'
 import {
   checkedDate,
@@ -34,6 +35,7 @@ export interface SandboxInfo {
   /** The build of the template that it runs. */
   buildId?: string
   hasTranscript?: boolean
+  isolation?: Isolation
   volumeMounts?: { name: string; path: string; readOnly?: boolean }[]
   /** While it is paused: whether its memory was kept. */
   pauseMode?: SnapshotMode
@@ -58,6 +60,7 @@ function listedOf(wire: Wire['Listed']): SandboxInfo {
     name: wire.alias,
     buildId: wire.buildID,
     hasTranscript: wire.hasTranscript,
+    isolation: isolationIn(wire),
     startedAt: dateOf(wire.startedAt),
     endAt: dateOf(wire.endAt),
     ...{ metadata, state, cpuCount, memoryMB, envdVersion },
@@ -150,12 +153,21 @@ export interface SnapshotInfo {
   memoryMB: number
   /** What it takes of the server's disk. */
   sizeBytes: number
+  /** What its sandboxes have. */
+  isolation: Isolation
 }
 
 export function snapshotOf(wire: Wire['SnapshotInfo']): SnapshotInfo {
   const { snapshotID: snapshotId, sandboxID: sandboxId, createdAt, memory, ...rest } = wire
   const mode = memory ? 'full' : 'filesystem'
-  return { snapshotId, sandboxId, createdAt: dateOf(createdAt), mode, ...rest }
+  return {
+    snapshotId,
+    sandboxId,
+    createdAt: dateOf(createdAt),
+    mode,
+    ...rest,
+    isolation: isolationIn(wire),
+  }
 }
 
 export class SandboxPaginator extends Paginator<SandboxInfo, SandboxListOpts> {

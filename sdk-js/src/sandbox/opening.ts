@@ -47,7 +47,8 @@ export async function create(template: string, opts: SandboxOpts): Promise<Opene
     }
     return newSandbox(template, opts)
   })
-  if (template !== 'base') call.expectSilence() // it may have memory to restore
+  // It may have memory to restore, or a kernel to fetch and boot.
+  if (template !== 'base' || body.isolation === 'microvm') call.expectSilence()
   const request = (headers = {}) =>
     control(call, 'post', '/v2/sandboxes', { body, headers }, opener(call))
   try {

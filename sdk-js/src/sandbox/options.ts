@@ -4,6 +4,7 @@ import { type ConnectionOpts, onlyKnown } from '../core/options.js'
 import type { PageOpts } from '../core/paginator.js'
 import { InvalidArgumentError, UnsupportedError } from '../errors.js'
 import type { LogEntry } from '../template/logs.js'
+import { checkedIsolation, type Isolation } from './isolation.js'
 import { newNetwork, type SandboxNetworkOpts } from './network.js'
 
 /** What is kept: files, memory and processes; or files alone. */
@@ -62,6 +63,11 @@ export interface SandboxOpts extends ConnectionOpts, SandboxSize {
   lifecycle?: SandboxLifecycle
   /** By absolute path. */
   volumeMounts?: SandboxVolumeMounts
+  /**
+   * 'microvm' gives it a kernel of its own. By default it is a container, unless its template,
+   * snapshot, team or server calls for a microVM.
+   */
+  isolation?: Isolation
   /** Has it keep a list of its commands, cells and egress, for `getTranscript`. */
   transcript?: boolean
   /** While the sandbox runs, a create with the same key returns it. */
@@ -215,6 +221,7 @@ export function newSandbox(templateID: string, opts: SandboxOpts): Wire['NewSand
     allow_internet_access: opts.allowInternetAccess,
     cpuCount: opts.cpuCount,
     memoryMB: opts.memoryMB,
+    isolation: checkedIsolation(opts.isolation),
     transcript: opts.transcript,
     network: opts.network && newNetwork(opts.network),
     volumeMounts: opts.volumeMounts && Object.entries(opts.volumeMounts).map(mountFields),

@@ -4,6 +4,7 @@ import { Call, during } from '../core/call.js'
 import { control } from '../core/control.js'
 import type { ConnectionOpts } from '../core/options.js'
 import { TemplateNotFoundError } from '../errors.js'
+import { checkedIsolation, type Isolation } from '../sandbox/isolation.js'
 import { invalid, word, words } from './arguments.js'
 import { TemplateFromImage } from './bases.js'
 import { type BuildId, BuildLink } from './build-link.js'
@@ -29,6 +30,8 @@ export interface BuildOptions extends FollowBuildOptions, Resources {
   alias?: string
   /** More tags for this build. */
   tags?: string[]
+  /** With 'microvm', neither its steps nor its sandboxes run in a container. */
+  isolation?: Isolation
   /** Runs every step afresh. */
   skipCache?: boolean
 }
@@ -69,6 +72,7 @@ function start(link: BuildLink, template: TemplateClass, opts: BuildOptions): Pr
   const body = {
     name,
     tags: opts.tags?.length ? words(opts.tags, 'a tag') : undefined,
+    isolation: checkedIsolation(opts.isolation) ?? recipe.isolation,
     ...resources,
   }
   return link.start({ ...recipe, force: recipe.force || Boolean(opts.skipCache) }, body)
@@ -153,7 +157,7 @@ export class Building extends TemplateFromImage {
   /** Adds a template that `exportTo` wrote, by default under the name that it had. It fails as `build` does. */
   static async importFrom(
     path: PathLike,
-    opts: FollowBuildOptions & { name?: string; tags?: string[] } = {},
+    opts: FollowBuildOptions & { name?: string; tags?: string[]; isolation?: Isolation } = {},
   ): Promise<BuildInfo> {
     return during('Template.importFrom', async () => {
       const template = new TemplateFromImage().fromArchive(path)

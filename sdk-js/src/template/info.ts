@@ -4,6 +4,7 @@ import { dateOf, text } from '../core/connection.js'
 import { control, type Wire } from '../core/control.js'
 import { type PageOpts, Paginator } from '../core/paginator.js'
 import { TemplateError, TemplateNotFoundError } from '../errors.js'
+import { type Isolation, isolationIn } from '../sandbox/isolation.js'
 import { entryOf, type LogEntry } from './logs.js'
 
 export const HINTS = {
@@ -79,12 +80,15 @@ export interface TemplateBuildInfo {
   createdAt: Date
   updatedAt: Date
   finishedAt?: Date
+  /** The least that its sandboxes have. */
+  isolation: Isolation
 }
 
 function buildOf({ buildID, ...wire }: Wire['Build']): TemplateBuildInfo {
   return {
     ...wire,
     buildId: buildID,
+    isolation: isolationIn(wire),
     maxCpuCount: wire.maxCpuCount ?? undefined,
     maxMemoryMB: wire.maxMemoryMB ?? undefined,
     createdAt: dateOf(wire.createdAt),
@@ -95,7 +99,7 @@ function buildOf({ buildID, ...wire }: Wire['Build']): TemplateBuildInfo {
 
 export interface TemplateInfo extends Pick<
   TemplateBuildInfo,
-  'buildId' | 'cpuCount' | 'memoryMB' | 'diskSizeMB' | 'envdVersion'
+  'buildId' | 'cpuCount' | 'memoryMB' | 'diskSizeMB' | 'envdVersion' | 'isolation'
 > {
   templateId: string
   names: string[]
@@ -126,6 +130,7 @@ export function templateOf({
     createdAt: dateOf(wire.createdAt),
     updatedAt: dateOf(wire.updatedAt),
     lastSpawnedAt: wire.lastSpawnedAt ? dateOf(wire.lastSpawnedAt) : undefined,
+    isolation: isolationIn(wire.defaultBuild),
     defaultBuild: wire.defaultBuild ? buildOf(wire.defaultBuild) : undefined,
   }
 }

@@ -1,6 +1,7 @@
 /** `sandlot.yaml`, as calls to the builder. spec/sandlot.schema.json describes the same keys. */
 import { resolve } from 'node:path'
 import { InvalidArgumentError, SandlotError } from '../errors.js'
+import { checkedIsolation } from '../sandbox/isolation.js'
 import { quote, word } from './arguments.js'
 import type { DockerfileOpts, TemplateFromImage } from './bases.js'
 import type { TemplateBuilder } from './builder.js'
@@ -181,6 +182,9 @@ const SECTIONS = {
   start: (builder, node) => builder.setStartCmd(wordOf(node)),
   ready,
   resources,
+  isolation(builder, node) {
+    recipeOf(builder).isolation = checkedIsolation(node.text())
+  },
 } satisfies Record<string, (builder: TemplateBuilder, node: Node) => unknown>
 
 export function load(path: string, builder: TemplateFromImage, opts: DockerfileOpts): void {

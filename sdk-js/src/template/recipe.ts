@@ -1,6 +1,7 @@
 /** What a template is to be built from, as the builder has collected it. */
 import type { Wire } from '../core/control.js'
 import { InvalidArgumentError } from '../errors.js'
+import type { Isolation } from '../sandbox/isolation.js'
 
 /** E2B's name for it, which the server takes to mean `base`. */
 export const DEFAULT_IMAGE = 'e2bdev/base'
@@ -56,9 +57,10 @@ export interface Recipe {
   origin?: string
   start?: string
   ready?: string
-  /** This and `resources` yield to the options of `build`. */
+  /** This and the rest yield to the options of `build`. */
   name?: string
   resources: Resources
+  isolation?: Isolation
 }
 
 /** Kept apart from the builders, so that printing one shows no registry's password. */

@@ -40,13 +40,13 @@ def _path(build: BuildInfo) -> str:
 class AsyncBuildLink:
     def __init__(self, config: ConnectionConfig, operation: str, on_logs: OnLogs | None) -> None:
         self._config = config
-        self._operation = operation
+        self.operation = operation
         self._on_logs = on_logs
 
     def _call(
         self, error: type[BuildException] = BuildException, timeout: float | None = None
     ) -> Call:
-        call = Call(self._config, self._operation, request_timeout=timeout, missing=error)
+        call = Call(self._config, self.operation, request_timeout=timeout, missing=error)
         call.refusal, call.hints = error, names.HINTS
         return call
 

@@ -13,6 +13,7 @@ from sandlot._async.native.backend import run_blocking
 from sandlot._async.template_paginator import AsyncTemplateBuildPaginator
 from sandlot._shared.call import Call
 from sandlot._shared.config import ApiParams, merged
+from sandlot._shared.isolation import Isolation, checked_isolation
 from sandlot._shared.template import exported, names
 from sandlot._shared.template.arguments import StrPath, invalid, words
 from sandlot._shared.template.bases import TemplateBase
@@ -57,12 +58,16 @@ class AsyncBuilding(TemplateBase):
         name: str | None,
         tags: Sequence[str] | None,
         skip_cache: bool,
+        isolation: Isolation | None,
         **resources: int | None,
     ) -> BuildInfo:
         recipe = recipe_of(template)
         if not (name := name or recipe.name):
             raise invalid("the template has no name", "Pass one to `build`.")
-        options = given({"tags": words(tags, "a tag") if tags else None, **resources})
+        isolation = checked_isolation(isolation, link.operation) or recipe.isolation
+        options = given(
+            {"tags": words(tags, "a tag") if tags else None, "isolation": isolation, **resources}
+        )
         return await link.start(replace(recipe, force=recipe.force or skip_cache), name, options)
 
     @classmethod
@@ -78,6 +83,7 @@ class AsyncBuilding(TemplateBase):
         memory_mb: int | None = None,
         max_memory_mb: int | None = None,
         min_free_disk_mb: int | None = None,
+        isolation: Isolation | None = None,
         skip_cache: bool = False,
         on_build_logs: OnLogs | None = None,
         **opts: Unpack[ApiParams],
@@ -92,6 +98,7 @@ class AsyncBuilding(TemplateBase):
             cpu_count: With `memory_mb`, the size of the build and of its sandboxes.
             max_cpu_count: With `max_memory_mb`, the most that its sandboxes can be given.
             min_free_disk_mb: The room that its sandboxes must have.
+            isolation: With "microvm", neither its steps nor its sandboxes run in a container.
             skip_cache: Runs every step afresh.
             on_build_logs: Gets each entry of the log. `default_build_logger()` prints them.
 
@@ -108,6 +115,7 @@ class AsyncBuilding(TemplateBase):
                 name or alias,
                 tags,
                 skip_cache,
+                isolation,
                 cpuCount=cpu_count,
                 maxCpuCount=max_cpu_count,
                 memoryMB=memory_mb,
@@ -131,6 +139,7 @@ class AsyncBuilding(TemplateBase):
         memory_mb: int | None = None,
         max_memory_mb: int | None = None,
         min_free_disk_mb: int | None = None,
+        isolation: Isolation | None = None,
         skip_cache: bool = False,
         on_build_logs: OnLogs | None = None,
         **opts: Unpack[ApiParams],
@@ -142,6 +151,7 @@ class AsyncBuilding(TemplateBase):
             name or alias,
             tags,
             skip_cache,
+            isolation,
             cpuCount=cpu_count,
             maxCpuCount=max_cpu_count,
             memoryMB=memory_mb,
@@ -171,6 +181,7 @@ class AsyncBuilding(TemplateBase):
         name: str | None = None,
         *,
         tags: Sequence[str] | None = None,
+        isolation: Isolation | None = None,
         on_build_logs: OnLogs | None = None,
         **opts: Unpack[ApiParams],
     ) -> BuildInfo:
@@ -183,7 +194,9 @@ class AsyncBuilding(TemplateBase):
         template._recipe.base = ImageArchive(Path(path), as_is=True)
         link = await cls._link("import_from", opts, on_build_logs)
         with _announced(on_build_logs):
-            build = await cls._start(link, template, name or had, tags, skip_cache=False)
+            build = await cls._start(
+                link, template, name or had, tags, skip_cache=False, isolation=isolation
+            )
             await link.finish(build, owned=True)
         return build
 

@@ -8,6 +8,7 @@ from sandlot._async.connection import control, no_result
 from sandlot._shared import http
 from sandlot._shared.call import Call
 from sandlot._shared.config import ApiParams
+from sandlot._shared.isolation import Isolation, checked_isolation
 from sandlot._shared.teams import (
     ApiKeyInfo,
     CreatedApiKey,
@@ -40,6 +41,7 @@ class AsyncTeam(AsyncBound):
         *,
         limits: TeamLimits | None = None,
         transcripts: bool = False,
+        isolation: Isolation | None = None,
         **opts: Unpack[ApiParams],
     ) -> TeamInfo:
         """Makes a team, which has no key yet.
@@ -48,12 +50,18 @@ class AsyncTeam(AsyncBound):
             name: 1 to 63 lower-case letters, digits, `_` and `-`.
             limits: By default none.
             transcripts: Has each of its sandboxes keep a transcript.
+            isolation: With "microvm", none of its sandboxes or build steps starts in a container.
 
         Raises:
             SandboxException: With the code `already_exists`.
         """
         call = await cls._call("Team.create", opts)
-        body = {"name": name, "limits": limit_fields(call, limits), "transcripts": transcripts}
+        body = {
+            "name": name,
+            "limits": limit_fields(call, limits),
+            "transcripts": transcripts,
+            "isolation": checked_isolation(isolation, call.operation),
+        }
         try:
             return await control(call, "POST", _TEAMS, TeamInfo._parse, body)
         except SandboxException as error:
@@ -84,15 +92,22 @@ class AsyncTeam(AsyncBound):
         *,
         limits: TeamLimits | None = None,
         transcripts: bool | None = None,
+        isolation: Isolation | None = None,
         **opts: Unpack[ApiParams],
     ) -> TeamInfo:
         """Changes what is given. A limit of None is lifted, and a lower one ends nothing.
+
+        `isolation="container"` lifts a requirement of microVMs.
 
         Raises:
             TeamNotFoundException: If there is no such team.
         """
         call = await cls._call("Team.update", opts)
-        body = {"limits": limit_fields(call, limits), "transcripts": transcripts}
+        body = {
+            "limits": limit_fields(call, limits),
+            "transcripts": transcripts,
+            "isolation": checked_isolation(isolation, call.operation),
+        }
         return await control(call, "PATCH", _path(call, name), TeamInfo._parse, body)
 
     @classmethod

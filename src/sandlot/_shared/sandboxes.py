@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, TypedDict
 from urllib.parse import quote
 
 from sandlot._shared import network_messages
+from sandlot._shared.isolation import Isolation, isolation_in
 from sandlot._shared.lifecycle import SandboxPauseState, SnapshotMode
 from sandlot._shared.network import SandboxNetworkInfo
 
@@ -83,6 +84,7 @@ class SandboxInfo:
     build_id: str | None = None
     """The build of the template that it runs."""
     has_transcript: bool = False
+    isolation: Isolation = "container"
 
     @classmethod
     def _parse(cls, data: dict[str, Any]) -> Self:
@@ -113,6 +115,7 @@ class SandboxInfo:
             pause_note=data.get("pauseNote"),
             build_id=data.get("buildID"),
             has_transcript=data.get("hasTranscript", False),
+            isolation=isolation_in(data),
         )
 
 

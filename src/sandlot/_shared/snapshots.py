@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from typing import Any, Self
 
+from sandlot._shared.isolation import Isolation, isolation_in
 from sandlot._shared.lifecycle import SnapshotMode
 
 
@@ -23,6 +24,8 @@ class SnapshotInfo:
     memory_mb: int | None = None
     size_bytes: int | None = None
     """What it takes of the server's disk."""
+    isolation: Isolation | None = None
+    """What its sandboxes have."""
 
     @classmethod
     def _parse(cls, data: dict[str, Any]) -> Self:
@@ -35,4 +38,5 @@ class SnapshotInfo:
             cpu_count=data["cpuCount"],
             memory_mb=data["memoryMB"],
             size_bytes=data["sizeBytes"],
+            isolation=isolation_in(data),
         )

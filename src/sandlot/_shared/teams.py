@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, Self, TypedDict, cast
 
 from sandlot._shared.call import Call
+from sandlot._shared.isolation import Isolation, isolation_in
 from sandlot._shared.sandboxes import moment, whole
 
 _LIMITS = {
@@ -70,6 +71,8 @@ class TeamInfo:
     usage: TeamUsage
     transcripts: bool
     """Whether each of its new sandboxes keeps a transcript."""
+    isolation: Isolation = "container"
+    """With "microvm", none of its sandboxes or build steps starts in a container."""
 
     @classmethod
     def _parse(cls, data: dict[str, Any]) -> Self:
@@ -80,6 +83,7 @@ class TeamInfo:
             limits=cast(TeamLimits, {ours: data["limits"][x] for ours, x in _LIMITS.items()}),
             usage=TeamUsage(used["sandboxes"], used["cpuCount"], used["memoryMB"], used["diskMB"]),
             transcripts=data["transcripts"],
+            isolation=isolation_in(data),
         )
 
 

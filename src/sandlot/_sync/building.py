@@ -10,6 +10,7 @@ from typing import ClassVar, Unpack
 
 from sandlot._shared.call import Call
 from sandlot._shared.config import ApiParams, merged
+from sandlot._shared.isolation import Isolation, checked_isolation
 from sandlot._shared.template import exported, names
 from sandlot._shared.template.arguments import StrPath, invalid, words
 from sandlot._shared.template.bases import TemplateBase
@@ -58,12 +59,16 @@ class Building(TemplateBase):
         name: str | None,
         tags: Sequence[str] | None,
         skip_cache: bool,
+        isolation: Isolation | None,
         **resources: int | None,
     ) -> BuildInfo:
         recipe = recipe_of(template)
         if not (name := name or recipe.name):
             raise invalid("the template has no name", "Pass one to `build`.")
-        options = given({"tags": words(tags, "a tag") if tags else None, **resources})
+        isolation = checked_isolation(isolation, link.operation) or recipe.isolation
+        options = given(
+            {"tags": words(tags, "a tag") if tags else None, "isolation": isolation, **resources}
+        )
         return link.start(replace(recipe, force=recipe.force or skip_cache), name, options)
 
     @classmethod
@@ -79,6 +84,7 @@ class Building(TemplateBase):
         memory_mb: int | None = None,
         max_memory_mb: int | None = None,
         min_free_disk_mb: int | None = None,
+        isolation: Isolation | None = None,
         skip_cache: bool = False,
         on_build_logs: OnLogs | None = None,
         **opts: Unpack[ApiParams],
@@ -93,6 +99,7 @@ class Building(TemplateBase):
             cpu_count: With `memory_mb`, the size of the build and of its sandboxes.
             max_cpu_count: With `max_memory_mb`, the most that its sandboxes can be given.
             min_free_disk_mb: The room that its sandboxes must have.
+            isolation: With "microvm", neither its steps nor its sandboxes run in a container.
             skip_cache: Runs every step afresh.
             on_build_logs: Gets each entry of the log. `default_build_logger()` prints them.
 
@@ -109,6 +116,7 @@ class Building(TemplateBase):
                 name or alias,
                 tags,
                 skip_cache,
+                isolation,
                 cpuCount=cpu_count,
                 maxCpuCount=max_cpu_count,
                 memoryMB=memory_mb,
@@ -132,6 +140,7 @@ class Building(TemplateBase):
         memory_mb: int | None = None,
         max_memory_mb: int | None = None,
         min_free_disk_mb: int | None = None,
+        isolation: Isolation | None = None,
         skip_cache: bool = False,
         on_build_logs: OnLogs | None = None,
         **opts: Unpack[ApiParams],
@@ -143,6 +152,7 @@ class Building(TemplateBase):
             name or alias,
             tags,
             skip_cache,
+            isolation,
             cpuCount=cpu_count,
             maxCpuCount=max_cpu_count,
             memoryMB=memory_mb,
@@ -172,6 +182,7 @@ class Building(TemplateBase):
         name: str | None = None,
         *,
         tags: Sequence[str] | None = None,
+        isolation: Isolation | None = None,
         on_build_logs: OnLogs | None = None,
         **opts: Unpack[ApiParams],
     ) -> BuildInfo:
@@ -184,7 +195,9 @@ class Building(TemplateBase):
         template._recipe.base = ImageArchive(Path(path), as_is=True)
         link = cls._link("import_from", opts, on_build_logs)
         with _announced(on_build_logs):
-            build = cls._start(link, template, name or had, tags, skip_cache=False)
+            build = cls._start(
+                link, template, name or had, tags, skip_cache=False, isolation=isolation
+            )
             link.finish(build, owned=True)
         return build
 

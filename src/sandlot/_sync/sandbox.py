@@ -15,6 +15,7 @@ from sandlot._shared.config import (
     checked_headers,
     merged,
 )
+from sandlot._shared.isolation import Isolation, checked_isolation
 from sandlot._shared.lifecycle import (
     SandboxLifecycle,
     SandboxOnResume,
@@ -173,6 +174,7 @@ class Sandbox(Interpreting, Observing, Pausing, Snapshotting):
         *,
         cpu_count: int | None = None,
         memory_mb: int | None = None,
+        isolation: Isolation | None = None,
         auto_pause: bool = False,
         transcript: bool = False,
         on_build_logs: "OnLogs | None" = None,
@@ -197,6 +199,8 @@ class Sandbox(Interpreting, Observing, Pausing, Snapshotting):
             idempotency_key: While the sandbox runs, a create with the same key returns it.
             cpu_count: By default the server's, 2.
             memory_mb: By default the server's, 1024.
+            isolation: "microvm" gives it a kernel of its own. By default it is a container, unless
+                its template, snapshot, team or server calls for a microVM.
             auto_pause: E2B's old spelling of `lifecycle={"on_timeout": "pause"}`.
             transcript: Has it keep a list of its commands, cells and egress, for `get_transcript`.
             on_build_logs: Gets the log of such a build. By default its steps go to `logger` if
@@ -211,7 +215,7 @@ class Sandbox(Interpreting, Observing, Pausing, Snapshotting):
                 `team_limit`, at once if the team is at a limit.
             InvalidArgumentException: If the size or timeout is beyond the server's limits, or
                 `network`, `lifecycle` or `volume_mounts` has an unknown key or a wrong value.
-            UnsupportedException: For `mcp` or `iam`.
+            UnsupportedException: For `mcp` or `iam`, or a microVM that the server cannot give.
         """
         options = merged(cls._bound, {**opts, "logger": logger})
         config = configure(options, "Sandbox.create", None)
@@ -231,6 +235,7 @@ class Sandbox(Interpreting, Observing, Pausing, Snapshotting):
                 "allow_internet_access": allow_internet_access,
                 "cpuCount": cpu_count,
                 "memoryMB": memory_mb,
+                "isolation": checked_isolation(isolation, call.operation),
                 "transcript": transcript or None,
                 "network": network_messages.for_create(network),
                 "iam": bool(iam) or None,  # which the server refuses, with its reason
@@ -239,7 +244,8 @@ class Sandbox(Interpreting, Observing, Pausing, Snapshotting):
             }
         except InvalidArgumentException as error:
             raise call.claim(error) from None
-        if body["templateID"] != Sandbox.default_template:  # it may have memory to restore
+        # It may have memory to restore, or a kernel to fetch and boot.
+        if body["templateID"] != Sandbox.default_template or isolation == "microvm":
             call.expect_silence()
         try:
             opened = _open(call, body, on_build_logs)

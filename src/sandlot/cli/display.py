@@ -56,3 +56,8 @@ def span(seconds: float) -> str:
 
 def moment(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def marked(text: str, isolation: str | None) -> str:
+    """For a list, in which a container goes without saying."""
+    return f"{text} (microvm)" if isolation == "microvm" else text

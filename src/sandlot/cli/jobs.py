@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypedDict, Unpack
 
-from sandlot import Sandbox
+from sandlot import Isolation, Sandbox
 from sandlot.cli import lease, mounts, policy, session, variables
 from sandlot.cli.errors import Failure
 from sandlot.cli.session import Job
@@ -52,6 +52,7 @@ def in_throwaway(
     memory: int | None = None,
     volume: list[str] | None = None,
     transcript: bool | None = None,
+    isolation: Isolation | None = None,
     **options: Unpack[ThrowawayOptions],
 ) -> int:
     if ignore and copy is None:
@@ -67,6 +68,7 @@ def in_throwaway(
         volume_mounts=mounts.parse(volume),
         cpu_count=cpus,
         memory_mb=memory,
+        isolation=isolation,
         transcript=bool(transcript),
     )
     with lease.throwaway(create) as sandbox:

@@ -104,6 +104,7 @@ def mcp(
     env_file: options.EnvFile = None,
     cpus: options.Cpus = None,
     memory: options.Memory = None,
+    isolation: options.Isolation = None,
     volume: options.Volumes = None,
     transcript: options.Transcript = None,
     no_internet: options.NoInternet = None,
@@ -156,6 +157,7 @@ def mcp(
         reason = "with --sandbox, which exists already"
         _refuse(reason, template=template, copy=copy, env=env, env_file=env_file, **network)
         _refuse(reason, cpus=cpus, memory=memory, volume=volume, transcript=transcript)
+        _refuse(reason, isolation=isolation)
     creation = {
         "envs": variables.gather(env, env_file),
         "allow_internet_access": not no_internet,
@@ -163,6 +165,7 @@ def mcp(
         "volume_mounts": mounts.parse(volume),
         "cpu_count": cpus,
         "memory_mb": memory,
+        "isolation": isolation,
         "transcript": bool(transcript),
     }
     if not (find_spec("mcp") and find_spec("mcp_types")):  # the second came with version 2

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from sandlot._local import DEFAULT_DATA_DIR
 from sandlot._shared import quantities
+from sandlot._shared.isolation import Isolation as IsolationName
+from sandlot._shared.isolation import parse_isolation
 from sandlot.cli import completion
 
+T = TypeVar("T")
 
-def _parser(parse: Callable[[str], float]) -> Callable[[str], float]:
-    def explaining(text: str) -> float:
+
+def _parser(parse: Callable[[str], T]) -> Callable[[str], T]:
+    def explaining(text: str) -> T:
         try:
             return parse(text)
         except ValueError as error:
@@ -23,6 +27,10 @@ def _parser(parse: Callable[[str], float]) -> Callable[[str], float]:
 
 seconds = _parser(quantities.seconds)
 mebibytes = _parser(quantities.mebibytes)
+
+
+def isolation(meaning: str) -> Any:
+    return typer.Option(parser=_parser(parse_isolation), metavar="container|microvm", help=meaning)
 
 
 def labels(pairs: Iterable[str] | None) -> dict[str, str]:
@@ -66,6 +74,7 @@ Memory = Annotated[
     int | None,
     typer.Option(parser=mebibytes, metavar="SIZE", help="How much memory: 512M, 2G."),
 ]
+Isolation = Annotated[IsolationName | None, isolation("With microvm, it has a kernel of its own.")]
 Env = Annotated[
     list[str] | None,
     typer.Option(

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sandlot._shared import quantities
+from sandlot._shared.isolation import parse_isolation
 
 
 class _Option(NamedTuple):
@@ -48,6 +49,7 @@ RUN_OPTIONS = EXEC_OPTIONS | _by_flag(
         "--ignore": _Option("ignore", str, repeats=True),
         "--cpus": _Option("cpus", int),
         "--memory": _Option("memory", quantities.mebibytes),
+        "--isolation": _Option("isolation", parse_isolation),
         "--volume -v": _Option("volume", str, repeats=True),
         "--transcript": _Option("transcript", True),
         "--no-internet": _Option("no_internet", True),

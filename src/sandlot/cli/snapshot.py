@@ -34,7 +34,7 @@ def _row(each: SnapshotInfo) -> tuple[object, ...]:
     return (
         each.snapshot_id,
         each.sandbox_id,
-        "memory and files" if each.mode == "full" else "files",
+        display.marked("memory and files" if each.mode == "full" else "files", each.isolation),
         display.size(each.size_bytes or 0),
         each.created_at and display.moment(each.created_at),
     )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, cast
 
 import typer
 
-from sandlot import ApiKey, Team, TeamInfo, TeamLimits, TeamNotFoundException
+from sandlot import ApiKey, Isolation, Team, TeamInfo, TeamLimits, TeamNotFoundException
 from sandlot._shared import quantities
 from sandlot.cli import display, options, removal, stdio
 
@@ -67,6 +67,10 @@ Transcripts = Annotated[
         "--transcripts/--no-transcripts", help="Have every new sandbox keep a transcript."
     ),
 ]
+Required = Annotated[
+    Isolation | None,
+    options.isolation("With microvm, nothing of the team's starts in a container."),
+]
 
 
 def _limits(*texts: str | None) -> TeamLimits:
@@ -96,6 +100,7 @@ def _describe(team: TeamInfo, as_json: bool) -> None:
         ("Name", team.name),
         ("Created", display.moment(team.created_at)),
         *((limit.label, _standing(team, name)) for name, limit in _LIMITS.items()),
+        ("Isolation", "microvm" if team.isolation == "microvm" else "as asked for"),
         ("Transcripts", "of every sandbox" if team.transcripts else "where asked for"),
     ]
     display.table(None, rows)
@@ -111,11 +116,12 @@ def create(
     lifetime: Lifetime = None,
     rate: Rate = None,
     transcripts: Transcripts = None,
+    isolation: Required = None,
     as_json: options.Json = False,
 ) -> None:
     """Make a team, and print its name. `sandlot key create --team NAME` then gives it a key."""
     limits = _limits(sandboxes, cpus, memory, disk, lifetime, rate)
-    made = Team.create(name, limits=limits, transcripts=bool(transcripts))
+    made = Team.create(name, limits=limits, transcripts=bool(transcripts), isolation=isolation)
     if as_json:
         display.as_json(made)
     else:
@@ -135,7 +141,13 @@ def list_(
         for each in found:
             stdio.say(each.name)
     else:
-        rows = ([each.name, *(_standing(each, name) for name in _LIMITS)] for each in found)
+        rows = (
+            [
+                display.marked(each.name, each.isolation),
+                *(_standing(each, name) for name in _LIMITS),
+            ]
+            for each in found
+        )
         display.table(["NAME", *(each.label.upper() for each in _LIMITS.values())], rows)
 
 
@@ -160,13 +172,18 @@ def update(
     lifetime: Lifetime = None,
     rate: Rate = None,
     transcripts: Transcripts = None,
+    isolation: Required = None,
     as_json: options.Json = False,
 ) -> None:
     """Change the limits that are given; `none` lifts one. A lower limit ends nothing."""
     limits = _limits(sandboxes, cpus, memory, disk, lifetime, rate)
-    if not limits and transcripts is None:
-        raise typer.BadParameter("give a limit to change, --transcripts or --no-transcripts")
-    _describe(Team.update(name, limits=limits, transcripts=transcripts), as_json)
+    if not limits and transcripts is None and isolation is None:
+        raise typer.BadParameter(
+            "give a limit to change, --isolation, --transcripts or --no-transcripts"
+        )
+    _describe(
+        Team.update(name, limits=limits, transcripts=transcripts, isolation=isolation), as_json
+    )
 
 
 @_group.command()

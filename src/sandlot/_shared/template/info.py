@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Self
 
+from sandlot._shared.isolation import Isolation, isolation_in
 from sandlot._shared.template.logs import LogEntry
 
 Json = dict[str, Any]
@@ -37,6 +38,7 @@ def _build(data: Json) -> Json:
         "build_id": data["buildID"],
         "status": TemplateBuildStatus(data["status"]),
         "finished_at": _moment(data.get("finishedAt")),
+        "isolation": isolation_in(data),
         **_times(data),
         **_size(data),
     }
@@ -155,10 +157,12 @@ class TemplateInfo:
     description: str | None = None
     max_cpu_count: int | None = None
     max_memory_mb: int | None = None
+    isolation: Isolation = "container"
 
     @classmethod
     def _parse(cls, data: Json) -> Self:
-        return cls(build_id=data["buildID"], **_template(data), **_size(data))
+        isolation = isolation_in(data.get("defaultBuild") or {})
+        return cls(build_id=data["buildID"], isolation=isolation, **_template(data), **_size(data))
 
 
 @dataclass
@@ -174,6 +178,8 @@ class TemplateBuildInfo:
     max_memory_mb: int | None = field(default=None, kw_only=True)
     disk_size_mb: int | None = None
     envd_version: str | None = None
+    isolation: Isolation = field(default="container", kw_only=True)
+    """The least that its sandboxes have."""
 
 
 @dataclass

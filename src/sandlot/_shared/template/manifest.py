@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sandlot._shared import quantities
+from sandlot._shared.isolation import parse_isolation
 from sandlot._shared.template import ready, yaml_nodes
 from sandlot._shared.template.arguments import word
 from sandlot._shared.template.builder import TemplateBuilder
@@ -179,6 +180,10 @@ def _name(builder: TemplateBuilder, node: Node) -> None:
     builder._recipe.name = name
 
 
+def _isolation(builder: TemplateBuilder, node: Node) -> None:
+    builder._recipe.isolation = parse_isolation(node.text())
+
+
 # In the order in which they take effect, whatever their order in the file.
 _SECTIONS: Mapping[str, Callable[[TemplateBuilder, Node], object]] = {
     "name": _name,
@@ -191,6 +196,7 @@ _SECTIONS: Mapping[str, Callable[[TemplateBuilder, Node], object]] = {
     "start": lambda builder, node: builder.set_start_cmd(_word(node), None),
     "ready": _ready,
     "resources": _resources,
+    "isolation": _isolation,
 }
 
 

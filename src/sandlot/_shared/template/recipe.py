@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from sandlot._shared.isolation import Isolation
+
 DEFAULT_IMAGE = "e2bdev/base"  # E2B's name for it, which the server takes to mean `base`
 
 
@@ -63,5 +65,6 @@ class Recipe:
     start: str | None = None
     ready: str | None = None
     name: str | None = None
+    isolation: Isolation | None = None
     resources: dict[str, int] = field(default_factory=dict)
-    """Under the API's names. Like `name`, they yield to the arguments of `build`."""
+    """Under the API's names. Like the two above, they yield to the arguments of `build`."""

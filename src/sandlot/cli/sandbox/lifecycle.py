@@ -87,6 +87,7 @@ def create(
     ] = None,
     cpus: options.Cpus = None,
     memory: options.Memory = None,
+    isolation: options.Isolation = None,
     volume: options.Volumes = None,
     auto_pause: Annotated[
         bool, typer.Option("--auto-pause", help="Pause it at its timeout, instead of killing it.")
@@ -124,6 +125,7 @@ def create(
         volume_mounts=mounts.parse(volume),
         cpu_count=cpus,
         memory_mb=memory,
+        isolation=isolation,
         transcript=bool(transcript),
     )
     if as_json:
@@ -151,7 +153,7 @@ def list_(
         rows = (
             (
                 each.sandbox_id,
-                each.name or each.template_id,
+                display.marked(each.name or each.template_id, each.isolation),
                 each.state,
                 each.cpu_count,
                 display.size(each.memory_mb << 20),
@@ -181,6 +183,7 @@ def info(sandbox_id: options.SandboxId, as_json: options.Json = False) -> None:
         *([("Note", found.pause_note)] if found.pause_note else []),
         ("CPUs", found.cpu_count),
         ("Memory", display.size(found.memory_mb << 20)),
+        ("Isolation", found.isolation),
         ("Started", f"{display.moment(found.started_at)} ({_age(found)} ago)"),
         *_future(found),
         *([("Transcript", "yes")] if found.has_transcript else []),

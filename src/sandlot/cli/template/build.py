@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sandlot import Template
+from sandlot import Isolation, Template
 from sandlot.cli import hidden, options, stdio, variables
 from sandlot.cli.errors import UsageFailure
 from sandlot.cli.template import arguments, following, sources
@@ -66,6 +66,10 @@ def build(
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Run every step afresh.")] = False,
     cpus: options.Cpus = None,
     memory: options.Memory = None,
+    isolation: Annotated[
+        Isolation | None,
+        options.isolation("With microvm, its steps and its sandboxes run in microVMs."),
+    ] = None,
     start: Annotated[
         str | None, _text("COMMAND", "A service that is already up in each new sandbox.")
     ] = None,
@@ -114,6 +118,7 @@ def build(
             tags=tags,
             cpu_count=cpus,
             memory_mb=memory,
+            isolation=isolation,
             skip_cache=no_cache,
             on_build_logs=show,
         )

@@ -29,7 +29,7 @@ def _access(is_default: bool, public: bool) -> str:
 
 def _row(each: TemplateInfo) -> tuple[object, ...]:
     return (
-        _name(each),
+        display.marked(_name(each), each.isolation),
         each.build_status,
         each.cpu_count,
         display.size(each.memory_mb << 20),
@@ -56,7 +56,7 @@ def list_(
 
 def _build_row(each: TemplateBuildWithTags) -> tuple[object, ...]:
     return (
-        each.build_id,
+        display.marked(each.build_id, each.isolation),
         each.status,
         ", ".join(each.tags),
         each.cpu_count,

@@ -50,9 +50,10 @@ def import_(
         ),
     ] = None,
     tags: arguments.Tags = None,
+    isolation: options.Isolation = None,
     as_json: options.Json = False,
 ) -> None:
     """Add an exported template, and print what --template takes to start it."""
     with following.progress() as show:
-        made = Template.import_from(file, name, tags=tags, on_build_logs=show)
+        made = Template.import_from(file, name, tags=tags, isolation=isolation, on_build_logs=show)
     following.report(made, as_json)

@@ -90,7 +90,14 @@ export function fleet({ signal, params }) {
         'Sandbox',
         (each) => [
           sandboxLink(each.sandboxID),
-          h('small', {}, h('bdi', {}, each.alias), ' · ', format.size(each)),
+          h(
+            'small',
+            {},
+            h('bdi', {}, each.alias),
+            ' · ',
+            format.size(each),
+            each.isolation === 'microvm' && ' · microVM',
+          ),
         ],
       ],
       ['State', (each) => badge(each.state)],

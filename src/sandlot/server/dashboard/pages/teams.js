@@ -39,6 +39,11 @@ function settingsFields(team) {
   return [
     h('div.pairs', {}, Object.entries(LIMITS).map(limit)),
     checkbox('transcripts', 'Every new sandbox keeps a transcript', team?.transcripts),
+    checkbox(
+      'microvm',
+      'Every new sandbox and build step runs in a microVM',
+      team?.isolation === 'microvm',
+    ),
   ]
 }
 
@@ -47,6 +52,7 @@ const settings = (fields) => ({
     Object.keys(LIMITS).map((name) => [name, fields[name] === '' ? null : Number(fields[name])]),
   ),
   transcripts: Boolean(fields.transcripts),
+  isolation: fields.microvm ? 'microvm' : 'container',
 })
 
 function usageColumn([name, { title, show }]) {
@@ -108,6 +114,7 @@ export function teams({ signal }) {
       (team) => [
         h('strong', {}, team.name),
         team.transcripts && h('small', {}, 'Keeps transcripts'),
+        team.isolation === 'microvm' && h('small', {}, 'Requires microVMs'),
       ],
     ],
     ...Object.entries(RESOURCES).map(usageColumn),

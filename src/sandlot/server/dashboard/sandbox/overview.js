@@ -38,6 +38,7 @@ export function summary(sandbox) {
       'Paused',
       [RESTS[sandbox.pauseState], sandbox.pauseNote && h('small', {}, sandbox.pauseNote)],
     ],
+    ['Isolation', sandbox.isolation === 'microvm' ? 'microVM' : 'Container'],
     ['Internet', sandbox.allowInternetAccess ? 'On' : 'Off'],
     ['Ports', sandbox.network.allowPublicTraffic === false ? 'Private' : 'Public'],
     ['Auto-resume', lifecycle.autoResume ? 'Yes' : 'No'],
