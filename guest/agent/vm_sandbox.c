@@ -93,6 +93,7 @@ static void give_plain_folders(int disk) {
 }
 
 static void mount_new(const char *kind, const char *target, unsigned long flags, const char *options) {
+    mkdir(target, 0755); /* an image need not have it */
     vm_must(mount(kind, target, kind, MS_NOSUID | flags, options), "mount the sandbox's filesystems");
 }
 

@@ -63,6 +63,8 @@ class Monitor:
         *fds: int,
         seconds: float | None = _SECONDS,
     ) -> Any:
+        if self._reading.done():
+            raise _exited()
         key = secrets.token_hex(8)  # QEMU may still be answering an earlier server
         reply = self._replies[key] = asyncio.get_running_loop().create_future()
         try:
@@ -73,13 +75,17 @@ class Monitor:
         finally:
             del self._replies[key]
         if not reply.done():
-            raise ProcessLookupError(errno.ESRCH, "QEMU has exited")
+            raise _exited()
         if "return" not in (message := reply.result()):
             raise OSError(f"QEMU refused to {command}: {field(message.get('error'), 'desc')}")
         return message["return"]
 
     async def status(self, seconds: float | None = _SECONDS) -> str:
         return field(await self.execute("query-status", seconds=seconds), "status")
+
+
+def _exited() -> OSError:
+    return ProcessLookupError(errno.ESRCH, "QEMU has exited")
 
 
 def field(reply: object, name: str) -> str:

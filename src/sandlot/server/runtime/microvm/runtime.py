@@ -166,7 +166,8 @@ class VmRuntime:
                 await self._keep_booted(vm, keep_as)
             await vm.thaw(insist)
         except OSError as error:
-            raise _cannot_start(str(error), str(error) == endings.KVM_FAILED) from error
+            why = str(error) if vm.alive else await vm.wait()
+            raise _cannot_start(why, why == endings.KVM_FAILED) from error
 
     async def _keep_booted(self, vm: Vm, key: Key) -> None:
         if shutil.disk_usage(vm.home.path).free - vm.saved_memory_bytes() < self._floor:
