@@ -129,6 +129,9 @@ def _content(folder: DataFolder) -> Iterator[Path]:
 
     for top in (folder.api_key, *folder.lasting):
         yield from walk(top)
+    if folder.kernel.exists():  # or no VM would wake on a host that has no Debian mirror
+        yield folder.cache
+        yield from walk(folder.kernel)
 
 
 def _prepare(path: Path) -> int:
