@@ -13,6 +13,7 @@ from tests import harness
 from tests.harness import eventually
 from tests.network import world as w
 from tests.network.guest import curl
+from tests.operation.support import ok, refused
 from tests.pause import guest
 from tests.runtimes.support import HOST_KERNEL, count, run, start_counter
 
@@ -81,11 +82,20 @@ def test_the_host_never_has_its_disk_on_a_loop_device(server, create):
     assert len(looped()) == 1
 
 
-def test_a_resize_is_refused_and_changes_nothing(create):
-    sandbox = create()
+def test_it_takes_another_size_only_by_booting_again(server, create):
+    sandbox, larger = create(), {"timeout": 900, "cpuCount": 2, "memoryMB": 384}
+    pid = start_counter(sandbox)
     with pytest.raises(UnsupportedException, match="keeps the size with which it booted"):
         sandbox.resize(memory_mb=512)
-    assert (sandbox.get_info().memory_mb, run(sandbox, "echo fine")) == (256, "fine")
+    sandbox.pause()
+    refused(guest.post(server, sandbox, "connect", **larger), 400, "keeps the size")
+    sandbox.pause(hibernate=True)
+    refused(guest.post(server, sandbox, "connect", **larger), 409, "only the size that it had")
+    assert (count(sandbox.connect(), pid), sandbox.get_info().memory_mb) == (1, 256)
+
+    sandbox.pause(mode="filesystem")
+    ok(guest.post(server, sandbox, "connect", **larger))
+    assert (run(sandbox, "nproc"), sandbox.get_info().memory_mb) == ("2", 384)
 
 
 def test_doctor_boots_one_and_says_that_it_was_emulated(server):
