@@ -11,9 +11,13 @@ from tests.ports.support import visitor
 from tests.runtimes.seed import TOOLS
 from tests.runtimes.support import failure, run
 
+# dockerd would start containerd itself, but gives it less time than a busy emulator needs.
+CONTAINERD = """echo 'disabled_plugins = ["cri"]' >containerd.toml
+containerd --config containerd.toml &>/var/log/containerd &
+until [ -S /run/containerd/containerd.sock ]; do kill -0 $!; sleep 0.5; done"""
 DOCKER = """dockerd &>/var/log/dockerd &
 mkdir -p image/bin image/www; cp /bin/busybox image/bin; echo served >image/www/index.html
-until [ -S /run/docker.sock ]; do jobs %1 >/dev/null; sleep 0.5; done
+until [ -S /run/docker.sock ]; do kill -0 $!; sleep 0.5; done
 tar -C image -c . | docker import - local || { tail /var/log/dockerd >&2; false; }"""
 MOUNTS = """mkdir /mnt/{memory,loop,fuse}; mount -t tmpfs none /mnt/memory
 mount -o loop /tmp/disk /mnt/loop
@@ -45,6 +49,7 @@ def test_a_firewall_that_drops_everything_does_not_cut_off_the_agent(create):
 @pytest.mark.timeout(400)
 def test_docker_runs_a_container_whose_traffic_obeys_the_policy(server, create):
     sandbox = create(TOOLS, network={"allowOut": ["site.test"], "denyOut": ["0.0.0.0/0"]})
+    run(sandbox, CONTAINERD, "root")
     run(sandbox, DOCKER, "root")
     run(sandbox, "docker run -d --name web -p 8000:80 local busybox httpd -f -h /www", "root")
     described = "docker inspect -f '{{.Driver}} {{.NetworkSettings.Networks.bridge.Gateway}}' web"
