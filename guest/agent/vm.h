@@ -35,6 +35,15 @@ uint64_t vm_setting(const char *name);
 void vm_load_first_modules(void);
 int vm_modprobe(const char *name);
 
+/* vm_memory.c. Sizes are in bytes. */
+struct vm_memory {
+    uint64_t used, cache, available, unwritten;
+};
+struct vm_memory vm_memory_now(void);
+/* Returns a descriptor that has POLLPRI when the sandbox stalls for lack of memory, or else -1. */
+int vm_watch_pressure(void);
+void vm_relieve_pressure(void);
+
 /* vm_network.c */
 void vm_configure_network(void);
 int vm_listen(int type, int port);

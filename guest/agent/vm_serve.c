@@ -144,28 +144,19 @@ static void take_call(int listener) {
     close_fd(&call.fd);
 }
 
-static uint64_t bytes_of(const char *meminfo, const char *label) {
-    const char *found = strstr(meminfo, label);
-    return found ? strtoull(found + strlen(label), NULL, 10) << 10 : 0;
-}
-
 /* The first one, which nothing asked for, tells the server that the machine has booted. */
 static void report_usage(int fd) {
     static const struct statvfs none;
-    char text[4096] = "";
     struct statvfs disk;
-    int meminfo = open("/proc/meminfo", O_RDONLY | O_CLOEXEC);
-    if (read(meminfo, text, sizeof text - 1) < 0) text[0] = '\0';
-    close_fd(&meminfo);
     if (statvfs(VM_DISK, &disk) < 0) disk = none;
-    uint64_t cache = bytes_of(text, "Active(file):") + bytes_of(text, "Inactive(file):");
+    struct vm_memory memory = vm_memory_now();
 
     struct buf report = {0};
-    put_u64(&report, bytes_of(text, "MemTotal:") - bytes_of(text, "MemFree:") - cache);
-    put_u64(&report, cache);
+    put_u64(&report, memory.used);
+    put_u64(&report, memory.cache);
     put_u64(&report, (uint64_t)(disk.f_blocks - disk.f_bfree) * disk.f_frsize);
     put_u64(&report, (uint64_t)disk.f_blocks * disk.f_frsize);
-    put_u64(&report, bytes_of(text, "Dirty:") + bytes_of(text, "Writeback:"));
+    put_u64(&report, memory.unwritten);
     struct sockaddr_in server = {AF_INET, htons(VM_INIT_PORT), {inet_addr(SERVER_ADDRESS)}, {0}};
     sendto(fd, buf_bytes(&report), buf_size(&report), MSG_DONTWAIT, (struct sockaddr *)&server, sizeof server);
     buf_free(&report);
@@ -190,6 +181,7 @@ _Noreturn void vm_serve(void) {
         {.fd = vm_listen(SOCK_STREAM | SOCK_NONBLOCK, VM_INIT_PORT), .events = POLLIN},
         {.fd = vm_listen(SOCK_DGRAM, VM_INIT_PORT), .events = POLLIN},
         {.fd = vm_must(signalfd(-1, &children, SFD_CLOEXEC), "watch its agent"), .events = POLLIN},
+        {.fd = vm_watch_pressure(), .events = POLLPRI},
     };
     reap();
     report_usage(fds[1].fd);
@@ -198,5 +190,6 @@ _Noreturn void vm_serve(void) {
         if (fds[0].revents) take_call(fds[0].fd);
         if (fds[1].revents && recv(fds[1].fd, &spare, 1, MSG_DONTWAIT) >= 0) report_usage(fds[1].fd);
         if (fds[2].revents && read(fds[2].fd, &spare, sizeof spare) > 0) reap();
+        if (fds[3].revents & POLLPRI) vm_relieve_pressure();
     }
 }

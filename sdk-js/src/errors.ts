@@ -140,7 +140,7 @@ export class UnsupportedError extends InvalidArgumentError {
   static override readonly defaults: Defaults = [
     'UnsupportedError',
     'unsupported',
-    'Leave it out. docs/compatibility.md lists what Sandlot provides.',
+    'docs/compatibility.md lists what Sandlot provides.',
   ]
 }
 

@@ -68,7 +68,7 @@ class UnsupportedException(InvalidArgumentException):
     """A part of E2B's API that Sandlot does not provide."""
 
     code = "unsupported"
-    hint = "Leave it out. docs/compatibility.md lists what Sandlot provides."
+    hint = "docs/compatibility.md lists what Sandlot provides."
 
 
 class TimeoutException(SandboxException):

@@ -152,7 +152,7 @@ def test_changes_are_those_that_were_made(create):
 
 def test_a_memory_hog_dies_alone_with_the_reason(shared):
     pid = start_counter(shared)
-    error = failure(shared, "python3 -Sc '[b\"x\" * (150 << 20) for _ in range(3)]'")
+    error = failure(shared, "tail /dev/zero")  # in small steps, which first empty the cache
     assert "out of memory: the sandbox has 256 MiB" in error.error
     assert count(shared, pid) == 1
     shared.commands.kill(pid)
