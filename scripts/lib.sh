@@ -143,3 +143,15 @@ install_js() {
   (cd "$repo/sdk-js" && npm ci --ignore-scripts --loglevel=error)
   touch "$stamp"
 }
+
+# Installs conda-forge's packages into a folder of their own, unless it has them already.
+conda_install() {
+  local prefix=$1 stamp
+  stamp=$prefix/.installed-$(sha256sum <<<"${*:2}" | cut -c1-16)
+  if [[ -e $stamp ]]; then return; fi
+  command -v micromamba >/dev/null || die "this needs micromamba, to install ${*:2} from conda-forge."
+  say "Installing ${*:2} into $prefix"
+  rm -rf "$prefix"
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge "${@:2}" >/dev/null
+  touch "$stamp"
+}

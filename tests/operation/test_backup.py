@@ -12,10 +12,11 @@ import pytest
 from standardwebhooks import Webhook
 
 from sandlot import Sandlot, Secret
-from sandlot._deploy import archive, backup
+from sandlot._deploy import backup
 from sandlot._local import SetupError
 from sandlot.cli.progress import Meter
 from sandlot.server import settings
+from sandlot.server.blobs import archive
 from sandlot.server.folder import DataFolder, bytes_in
 from tests import harness
 from tests.integration.cli_support import complaint, sandlot

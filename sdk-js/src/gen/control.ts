@@ -1152,6 +1152,48 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/sandlot/v1/nodes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Nodes
+         * @description In name order. A server that is not in a cluster has none.
+         */
+        get: operations["list_nodes_sandlot_v1_nodes_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/sandlot/v1/nodes/{node}/evacuate": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Evacuate Node
+         * @description It pauses all that it has into the blob store, and empties its data folder as it stops.
+         *
+         *     It takes no more work until its pod restarts.
+         */
+        post: operations["evacuate_node_sandlot_v1_nodes__node__evacuate_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
 }
 export type webhooks = Record<string, never>;
 export interface components {
@@ -2171,6 +2213,32 @@ export interface components {
              * @description The `after` with which to go on.
              */
             cursor: number;
+        };
+        /** Node */
+        Node: {
+            /** Name */
+            name: string;
+            /** Version */
+            version: string;
+            /**
+             * Ready
+             * @description Kubernetes sends it requests, and it reaches the database.
+             */
+            ready: boolean;
+            /** Draining */
+            draining: boolean;
+            /**
+             * Silentseconds
+             * @description Since it last reported. The rest is as of then.
+             */
+            silentSeconds: number;
+            /**
+             * Sandboxes
+             * @description Running or paused on it.
+             */
+            sandboxes: number;
+            /** Running */
+            running: number;
         };
         /** Pause */
         Pause: {
@@ -6028,6 +6096,84 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["PortLink"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    list_nodes_sandlot_v1_nodes_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Node"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Error"];
+                };
+            };
+        };
+    };
+    evacuate_node_sandlot_v1_nodes__node__evacuate_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                node: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": unknown;
                 };
             };
             /** @description Client Error */

@@ -10,8 +10,9 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Protocol
 
-from sandlot._deploy import archive, machines
+from sandlot._deploy import machines
 from sandlot._local import LOCK_FILE, SetupError, lock_holder
+from sandlot.server.blobs import archive
 from sandlot.server.folder import DataFolder, fsync
 from sandlot.server.runtime import disks
 from sandlot.server.runtime.descriptors import opened

@@ -36,6 +36,7 @@ _MODULES = {
     "uninstall": "server",
     "backup": "server",
     "restore": "server",
+    "cluster": "cluster",
 }
 _GROUPS = (
     "",
@@ -49,6 +50,7 @@ _GROUPS = (
     "team",
     "key",
     "webhook",
+    "cluster",
 )
 
 # Typer does not export its UsageError, whose module depends on the version.

@@ -134,3 +134,8 @@ class GuestUnresponsive(Unavailable):
 
 class Interrupted(Unavailable):
     """A call was cut so that its sandbox could be paused or copied. It can be made again."""
+
+
+class Moving(Interrupted):
+    def __init__(self, sandbox_id: str) -> None:
+        super().__init__(f"sandbox {sandbox_id} is being moved to another node; try again")

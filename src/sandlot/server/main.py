@@ -9,6 +9,7 @@ import signal
 import socket
 import ssl
 from contextlib import (
+    AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
     ExitStack,
@@ -16,6 +17,7 @@ from contextlib import (
     nullcontext,
     suppress,
 )
+from functools import partial
 
 import uvicorn
 import uvloop
@@ -27,13 +29,15 @@ from sandlot.server.api import tls
 from sandlot.server.api.app import App
 from sandlot.server.api.connection import IDLE_SECONDS, Connection
 from sandlot.server.api.services import Services
-from sandlot.server.blobs import Blobs
+from sandlot.server.blobs import Blobs, stores
 from sandlot.server.builds import ready_made
 from sandlot.server.builds.cache import Cache
 from sandlot.server.builds.collector import Collector
 from sandlot.server.builds.housekeeping import Housekeeping
 from sandlot.server.builds.job import Tools
 from sandlot.server.builds.queue import INTERRUPTED, Builds
+from sandlot.server.cluster import joining
+from sandlot.server.cluster.member import Member
 from sandlot.server.egress.authority import Authority, trusted_by_host
 from sandlot.server.egress.gateway import Egress
 from sandlot.server.errors import SandlotError, Unavailable
@@ -63,6 +67,7 @@ from sandlot.server.sandboxes.work import Work
 from sandlot.server.sealing import Sealer
 from sandlot.server.secrets import Secrets
 from sandlot.server.settings import MIN_MEMORY_MB, Settings
+from sandlot.server.shelf import Shelf
 from sandlot.server.store import Store
 from sandlot.server.tasks import every
 from sandlot.server.teams.directory import Teams
@@ -94,9 +99,17 @@ def serve(settings: Settings) -> None:
         listener, grpc_listener, tls_listener = _listeners(settings, stack)
         runtime = stack.enter_context(closing(open_runtime(folder, settings)))
         runtime.require(settings.isolation)
-        store = stack.enter_context(closing(Store(folder.database)))
-        teams = Teams(store)
-        keys, tokens, quotas = Keys(folder, store, teams), Tokens(folder), Quotas(teams)
+        store = stack.enter_context(closing(_open_store(settings, folder)))
+        tokens = Tokens(folder)
+        sealer, shelf = Sealer(tokens.key("sealing")), None
+        if store.shared:
+            joining.share_authority(store, folder, sealer)
+            shelf = Shelf(
+                stores.at(settings.blobs_url or "", settings.s3_endpoint), store, folder.scratch
+            )
+        with store.exclusively("teams"):
+            teams = Teams(store)
+            keys, quotas = Keys(folder, store, teams), Quotas(teams, store)
 
         layers, agents, trusts = map(Blobs, (folder.layers, folder.agents, folder.trust))
         agent = binary.install(folder, agents, settings.agent_binary)
@@ -104,18 +117,21 @@ def serve(settings: Settings) -> None:
         web = Web(egress.dialer, egress.callers)
         registries = Registries(web, settings.registry_mirrors, settings.insecure_registries)
         trust = Trust(folder, trusts, trusted_by_host() + egress.authority.certificate)
-        parts = Parts(layers, agents, trust, folder.services, agent)
-        templates = Templates(store)
-        if not templates.has_base and (built := _bootstrap_base(settings, folder, layers)):
-            templates.add_at_start(built)
-        snapshots, volumes = Snapshots(folder, store, templates), Volumes(settings, folder, store)
+        parts = Parts(layers, agents, trust, folder.services, agent, shelf)
+        with store.exclusively("base"):  # which one node builds, while the others wait
+            templates = Templates(store)
+            if not templates.has_base and (built := _bootstrap_base(settings, folder, parts)):
+                templates.add_at_start(built)
+        snapshots = Snapshots(folder, store, templates, shelf)
+        volumes = Volumes(settings, folder, store, shelf)
         store.checkpoint()
 
-        sealer = Sealer(tokens.key("sealing"))
         secrets = Secrets(store, sealer, tokens.key("placeholders"))
         networking = Networking(egress, sealer, secrets.reveal)
         isolating = Isolating(settings.isolation, teams, runtime)
-        machines = Machines(runtime, isolating, parts, volumes, settings.max_processes)
+        machines = Machines(
+            runtime, isolating, parts, volumes, folder.sandboxes, settings.max_processes
+        )
         pool = Pool(settings, machines, egress.default.screen)
         capacity = Capacity(settings, runtime.cpus)
         bare = System(Build("", "", "", (), {}, "root", None), agent, trust.plain, disk_mb=64)
@@ -150,16 +166,24 @@ def serve(settings: Settings) -> None:
         tls_port = _port(tls_listener) if tls_listener else None
         site = Site.of(settings, _port(listener), tls_port, grpc_port)
         ports = Ports(controls, site, keys, tokens, settings.max_inbound_connections)
-        stopping = asyncio.Event()
+        stopping, member = asyncio.Event(), None
+        if store.shared:
+            peers = stack.enter_context(_bind(settings.peer_host, settings.peer_port, "peer_port"))
+            member = Member(store, tokens, fleet, pausing, builds, templates, peers)
+            reconciler.may_expire = member.nodes.is_calm
         app = App(
             Services(
                 *(folder, fleet, controls, branching, templates, builds, housekeeping),
                 *(secrets, volumes, keys, tokens, site, ports),
-                *(quotas, feed, webhooks, archive, stopping),
+                *(quotas, feed, webhooks, archive, member, stopping),
             ),
             settings.log_requests,
         )
         server = _HttpServer(app)
+
+        async def tidy_archive() -> None:
+            if member is None or member.warden.is_on_duty:
+                await archive.tidy()
 
         async def run() -> None:
             def stop() -> None:
@@ -178,7 +202,7 @@ def serve(settings: Settings) -> None:
             await builds.own.offer()
             pool.expect(pool.usual(None, templates.resolve(None, BASE)), settings.pool_size)
             duties = [asyncio.create_task(each.run()) for each in (reconciler, housekeeping)]
-            chores = every(60, archive.tidy), every(60, keys.save_use)
+            chores = every(60, tidy_archive), every(60, keys.save_use)
             duties += map(asyncio.create_task, chores)
             webhooks.start()
             warming = asyncio.create_task(pool.keep_warm(lambda: not capacity.shortage()))
@@ -188,6 +212,9 @@ def serve(settings: Settings) -> None:
                     await server.add_grpc(app, grpc_listener)
                 if tls_listener and tls_context:
                     server.add_tls(tls_listener, tls_context)
+                if member and app.router:
+                    hand_over = partial(app.router.hand_over, app)
+                    await server.also(member.serving(app, hand_over, feed, webhooks, snapshots))
                 stack.enter_context(folder.announce(url))
                 log.info("serving at %s", url)
                 gc.freeze()  # what start-up made is never garbage, and need not be scanned again
@@ -205,9 +232,12 @@ def serve(settings: Settings) -> None:
 
         async def run_with_feed() -> None:
             with feed.listening():
-                await run()
+                async with member.beating() if member else nullcontext():
+                    await run()
 
         uvloop.run(run_with_feed())
+        if member:
+            member.clean_up(folder)
 
 
 class _HttpServer(uvicorn.Server):
@@ -226,7 +256,7 @@ class _HttpServer(uvicorn.Server):
                 timeout_graceful_shutdown=10,
             )
         )
-        self._grpc = AsyncExitStack()
+        self._others = AsyncExitStack()
         self._tls: tuple[socket.socket, ssl.SSLContext] | None = None
 
     def add_tls(self, listener: socket.socket, context: ssl.SSLContext) -> None:
@@ -246,14 +276,18 @@ class _HttpServer(uvicorn.Server):
             )
             self.servers.append(secure)
 
+    async def also(self, service: AbstractAsyncContextManager[None]) -> None:
+        """It stops when this does."""
+        await self._others.enter_async_context(service)
+
     async def add_grpc(self, app: App, listener: socket.socket) -> None:
         from sandlot.server.api.grpc_listener import serving  # Hypercorn is loaded only for this
 
-        await self._grpc.enter_async_context(serving(app, listener, self.config.backlog))
+        await self.also(serving(app, listener, self.config.backlog))
         log.info("gRPC is on %s", _url(listener).removeprefix("http://"))
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await asyncio.gather(self._grpc.aclose(), super().shutdown(sockets))
+        await asyncio.gather(self._others.aclose(), super().shutdown(sockets))
 
     def stop(self) -> None:
         self.should_exit = True
@@ -263,16 +297,32 @@ class _HttpServer(uvicorn.Server):
         return nullcontext()
 
 
-def _bootstrap_base(settings: Settings, folder: DataFolder, layers: Blobs) -> Build | None:
+def _open_store(settings: Settings, folder: DataFolder) -> Store:
+    if settings.database_url:
+        return joining.open_store(settings, folder)
+    if (
+        folder.authority.exists()
+        and not folder.database.exists()
+        and any(folder.sandboxes.iterdir())
+    ):
+        raise SetupError(
+            f"{folder.root} has sandboxes but no database, as a cluster's node has",
+            "Give this server another --data-dir.",
+        )
+    return Store(folder.database)
+
+
+def _bootstrap_base(settings: Settings, folder: DataFolder, parts: Parts) -> Build | None:
     """None if it is to be built from an image."""
     if settings.base_image:
         return None
     base.require_room(folder)
     try:
-        return base.build(folder, layers, settings.debian_mirror)
+        built = base.build(folder, parts.layers, settings.debian_mirror)
     except SetupError as error:
         log.warning("%s. %s", error, error.hint)
         return None
+    return parts.shelf.put_at_start(built, parts.layers) if parts.shelf else built
 
 
 async def _pull_base(builds: Builds, image: str) -> None:

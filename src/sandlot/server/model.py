@@ -9,6 +9,7 @@ from sandlot.server.isolation import Isolation
 
 MIB = 1 << 20
 SECOND = 1_000_000
+NO_NODE = ""  # in a cluster, the node of a paused sandbox that is in the blob store alone
 
 
 def now() -> int:
@@ -65,6 +66,7 @@ class Saved:
     disk_mb: int
     bytes: int  # on the host's disk
     isolation: Isolation = Isolation.CONTAINER
+    archive: str | None = None  # in a cluster, the digest of its folder
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +84,7 @@ class Build:
     authorities: Authorities = Authorities()
     service: Service | None = None
     saved: Saved | None = None
+    sizes: tuple[int, ...] = ()  # of its layers, in a cluster, where a node may lack them
 
 
 class BuildStatus(StrEnum):
@@ -117,6 +120,7 @@ class BuildRecord:
     tags: tuple[str, ...] = ("default",)  # that it takes once it is ready
     failure: BuildFailure | None = None
     idempotency_key: str | None = None
+    node: str | None = None  # once it has been started
 
     @property
     def id(self) -> str:
@@ -256,6 +260,8 @@ class SandboxRecord:
     alias: Alias | None = None  # of the snapshot that it came from
     tally: Tally = Tally()
     transcript: bool = False
+    archive: str | None = None  # in a cluster, the digest of its folder since it was last paused
+    resume_until: int | None = None  # its end, if it was paused only to be moved to another node
 
     @property
     def running_since(self) -> int:
@@ -286,6 +292,7 @@ class Snapshot:
     bytes: int  # on the host's disk
     name: str | None = None  # as name:tag
     idempotency_key: str | None = None
+    archive: str | None = None  # in a cluster, the digest of its folder
 
     @property
     def reference(self) -> str:

@@ -121,6 +121,19 @@ class Settings(BaseSettings):
     registry_mirrors: Entries = Field((), repr=False)
     insecure_registries: Entries = ()
 
+    database_url: str | None = Field(None, repr=False, pattern=r"^postgres(ql)?://")
+    blobs_url: str | None = None
+    s3_endpoint: str | None = None
+    cluster_keys: Path | None = None
+    node: str | None = Field(None, pattern=r"^[a-z0-9][a-z0-9.-]{0,252}$")
+    peer_host: str = "127.0.0.1"
+    peer_port: int = Field(8702, ge=0, le=65535)
+    kubernetes_service: str = Field("sandlot", pattern=r"^[a-z0-9-]{1,63}$")
+    kubernetes_account: Path = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+    shared_volumes: bool = False
+    lost_after: float = Field(60, ge=8, le=86400)
+    shelve_after: float = Field(600, ge=0, allow_inf_nan=False)
+
     history_days: float = Field(30, ge=0, le=36500)
     event_days: float = Field(90, gt=0, le=36500)
     log_format: Literal["text", "json"] = "text"

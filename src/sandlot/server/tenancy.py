@@ -1,6 +1,7 @@
 """Teams, their keys and their limits. Times are microseconds since the epoch."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sandlot.server.isolation import Isolation
 
@@ -17,6 +18,15 @@ class Limits:
     disk_mb: int | None = None
     lifetime: int | None = None  # seconds of running without a pause
     requests_per_minute: int | None = None
+
+
+class Share(NamedTuple):
+    """Of a team's limits."""
+
+    sandboxes: int = 0
+    cpus: int = 0
+    memory_mb: int = 0
+    disk_mb: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import time
+from functools import partial
 from typing import NamedTuple
 
 from connectrpc.code import Code
@@ -24,9 +25,11 @@ from sandlot.server.api import (
     volume_content,
 )
 from sandlot.server.api.build_files import BuildFiles
-from sandlot.server.api.receiving import read_body
+from sandlot.server.api.receiving import MAX_BODY_BYTES, read_body
+from sandlot.server.api.routing import FORWARDED, Router
 from sandlot.server.api.services import Services
 from sandlot.server.calls import CALL, Call
+from sandlot.server.cluster.listener import ERRAND
 from sandlot.server.errors import (
     InvalidArgument,
     SandlotError,
@@ -38,7 +41,6 @@ from sandlot.server.proxy.client import CLIENT, Client
 from sandlot.server.sandboxes.machines import ID_LENGTH
 from sandlot.server.teams.tokens import Tokens
 
-MAX_BODY_BYTES = 1 << 20
 _ENVD = b"%d" % ENVD_PORT
 _PORT = "port"
 _OTHER_ROUTES = envd.RPC_PATHS | {"/files", "/envs", "/health", monitor.PATH}
@@ -76,6 +78,7 @@ class App:
         self._volume_content = volume_content.VolumeContent(services.volumes, keys, tokens)
         self._ports = services.ports
         self._envd = envd.Envd()
+        self.router = services.member and Router(services.member, services)
         self._interpreter = interpreter.Interpreter(
             services.fleet, services.controls, tokens, services.stopping
         )
@@ -83,6 +86,8 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, arrived, headers = False, time.perf_counter(), dict(scope["headers"])
         request_id = headers.get(b"x-request-id", b"")
+        if errand := scope.get(ERRAND):
+            request_id = (errand.get("request_id") or "").encode()
         if not _REQUEST_ID.fullmatch(request_id):
             request_id = os.urandom(8).hex().encode()
         CALL.set(call := Call(request_id.decode()))
@@ -90,7 +95,9 @@ class App:
 
         async def noting_send(message: Message) -> None:
             nonlocal started
-            if not started:
+            if scope.get(FORWARDED):  # the node that answers it does the rest
+                started = True
+            elif not started:
                 started, route = True, _route(scope, address)
                 if route != _PORT:  # whose answers, and whose paths, are the guest's own
                     said = message.get("headers", ())
@@ -108,18 +115,11 @@ class App:
                 raise Unsupported("the services are process.Process and filesystem.Filesystem")
             address = _address(scope["path"], headers)
             call.sandbox_id = address and address.sandbox_id
-            if address and address.port != ENVD_PORT:
-                await self._to_port(address, scope, receive, noting_send)
-            elif address:
-                await self._to_sandbox(address.sandbox_id, headers, scope, receive, noting_send)
-            elif is_grpc or scope["path"] == "/files":
-                await self._to_sandbox(None, headers, scope, receive, noting_send)
-            elif scope["path"].startswith(volume_content.PREFIX):
-                await self._volume_content.serve(scope, receive, noting_send)
-            elif self._build_files.serves(scope):
-                await self._build_files.serve(scope, receive, noting_send)
+            if self.router:
+                local = partial(self._serve, address, headers)
+                await self.router.route(call.sandbox_id, local, scope, receive, noting_send)
             else:
-                await self._to_control_plane(headers, scope, receive, noting_send)
+                await self._serve(address, headers, scope, receive, noting_send)
         except SandlotError as error:
             if started:  # returning now cuts the connection, which is all that can still be said
                 log.warning("%s %s was cut short: %s", scope["method"], scope["path"], error)
@@ -134,6 +134,27 @@ class App:
                 await grpc.refuse(Code.INTERNAL, _FAILED, self._tokens.mark, noting_send)
             elif not started:
                 await errors.rest_error(500, _FAILED)(scope, receive, noting_send)
+
+    async def _serve(
+        self,
+        address: _Address | None,
+        headers: dict[bytes, bytes],
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        if address and address.port != ENVD_PORT:
+            await self._to_port(address, scope, receive, send)
+        elif address:
+            await self._to_sandbox(address.sandbox_id, headers, scope, receive, send)
+        elif grpc.is_call(scope) or scope["path"] == "/files":
+            await self._to_sandbox(None, headers, scope, receive, send)
+        elif scope["path"].startswith(volume_content.PREFIX):
+            await self._volume_content.serve(scope, receive, send)
+        elif self._build_files.serves(scope):
+            await self._build_files.serve(scope, receive, send)
+        else:
+            await self._to_control_plane(headers, scope, receive, send)
 
     async def _to_port(self, address: _Address, scope: Scope, receive: Receive, send: Send) -> None:
         _client(scope)
@@ -198,7 +219,7 @@ class App:
             scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
             bearer = {b"x-api-key": key} if scheme.lower() == b"bearer" else {}
             self._keys.admit(bearer | headers).require_admin("read the metrics")
-            return await self._monitor.response()(scope, receive, send)
+            return await (await self._monitor.response())(scope, receive, send)
         if dashboard.serves(scope):
             return await (await dashboard.file(scope["path"], headers))(scope, receive, send)
         signing_in = (scope["method"], scope["path"]) == ("POST", dashboard.SESSIONS)

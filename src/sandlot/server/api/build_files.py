@@ -24,7 +24,7 @@ from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
 from sandlot.server.templates.catalogue import Templates
 
-_UPLOADS = "/sandlot/v1/uploads/"
+UPLOADS = "/sandlot/v1/uploads/"
 _EXPORT = re.compile(r"/sandlot/v1/templates/(.+)/export")
 _LINK_SECONDS = 3600
 _EXPORTS_AT_ONCE = 2
@@ -53,7 +53,7 @@ class BuildFiles:
     def serves(scope: Scope) -> bool:
         method, path = scope["method"], scope["path"]
         return (
-            path.startswith(_UPLOADS)
+            path.startswith(UPLOADS)
             if method == "PUT"
             else method == "GET" and bool(_EXPORT.fullmatch(path))
         )
@@ -68,7 +68,7 @@ class BuildFiles:
                 await asyncio.to_thread(file.close)
             return
         try:
-            await self._upload(request, scope["path"].removeprefix(_UPLOADS))
+            await self._upload(request, scope["path"].removeprefix(UPLOADS))
         except ClientDisconnect:
             return
         await Response(status_code=204)(scope, receive, send)
@@ -85,7 +85,7 @@ class BuildFiles:
         expires = str(int(time.time()) + _LINK_SECONDS)
         signature = self._signature(team_id, files_hash, expires)
         query = urlencode({"team": team_id, "expires": expires, "signature": signature})
-        return f"{origin}{_UPLOADS}{files_hash}?{query}"
+        return f"{origin}{UPLOADS}{files_hash}?{query}"
 
     async def _upload(self, request: Request, files_hash: str) -> None:
         team_id, expires, given = (
@@ -115,6 +115,7 @@ class BuildFiles:
         try:
             with tools.cache.pinning() as pins:
                 pins.update(build.layers)
+                await tools.machines.parts.gather(map(tools.cache.path, build.layers))
                 async with self._exporting:
                     size = sum(tools.cache.sizes[each] for each in build.layers)
                     await tools.collector.make_room(size)

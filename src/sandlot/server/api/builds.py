@@ -15,11 +15,12 @@ from sandlot.server.builds.dockerfile import plan
 from sandlot.server.builds.queue import Builds
 from sandlot.server.errors import AlreadyExists, InvalidArgument, NotFound, SandlotError, WrongState
 from sandlot.server.model import BuildRecord, BuildStatus
-from sandlot.server.sandboxes.quotas import Quotas, Share
+from sandlot.server.sandboxes.quotas import Quotas
 from sandlot.server.sandboxes.work import Work
 from sandlot.server.templates import names
 from sandlot.server.templates.catalogue import Templates
 from sandlot.server.templates.snapshots import Snapshots
+from sandlot.server.tenancy import Share
 
 _MAX_LINES, _MAX_WAIT = 1000, 30
 _ROUTES = ("tags", "aliases")
@@ -69,7 +70,7 @@ def add_routes(
         # A build can be asked for by its template's id too.
         known = templates.find(team_id, name.name)
         own = known.name if known and known.team_id == team_id else name.name
-        with quotas.claim(team_id, Share(disk_mb=1)):  # how much it will need is not yet known
+        async with quotas.claim(team_id, Share(disk_mb=1)):  # how much is not yet known
             record = await work.see_through(
                 templates.request(team_id, own, tags or [names.DEFAULT_TAG], shape, idempotency_key)
             )
@@ -107,7 +108,7 @@ def add_routes(
         record = record_of(request, template, build_id)
         # Again, or builds that were asked for under the limit could be started ever after.
         is_new = record.status is BuildStatus.WAITING and build_id not in builds.running()
-        with quotas.claim(team_of(request), Share(disk_mb=int(is_new))):
+        async with quotas.claim(team_of(request), Share(disk_mb=int(is_new))):
             builds.start(team_of(request), record, recipe, digest)
 
     @app.get("/templates/{template:path}/builds/{build_id}/status")

@@ -10,11 +10,8 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from sandlot.server.api.errors import rest_error
 from sandlot.server.egress.streams import Stream
-from sandlot.server.proxy.client import CLIENT, Client
+from sandlot.server.proxy.client import CLIENT, CLOSED, Client
 
-# In each request's scope: a future that is done once the connection has gone. ASGI itself reports
-# that only to someone who is reading, and `send` never fails.
-CLOSED = "sandlot.closed"
 MAX_HEAD_BYTES = 64 << 10
 HEAD_SECONDS = 60
 # Longer than the clients' 300 s, so that they never reuse a connection just as it is closed.

@@ -15,6 +15,7 @@ from sandlot.server.api import (
     lifecycle,
     models,
     network,
+    nodes,
     observation,
     pausing,
     secrets,
@@ -62,6 +63,7 @@ def application(services: Services, files: BuildFiles) -> FastAPI:
     events.add_routes(app, services.feed, services.webhooks, fleet.work)
     history.add_routes(app, services.archive, fleet.work)
     dashboard.add_routes(app, services.keys, fleet, services.tokens, site)
+    nodes.add_routes(app, services.member)
     return app
 
 

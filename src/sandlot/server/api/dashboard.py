@@ -97,28 +97,30 @@ def add_routes(app: FastAPI, keys: Keys, fleet: Fleet, tokens: Tokens, site: Sit
         given: bytes = dict(request.scope["headers"])[b"x-api-key"]  # the one that was admitted
         return given
 
-    def issue(passes: Passes, request: Request) -> DashboardPass:
+    async def issue(passes: Passes, request: Request) -> DashboardPass:
         if keys.sessions.resembles(credential(request)):  # or it would never have to expire
             raise PermissionDenied("a dashboard session cannot begin another; use an API key")
         caller = caller_of(request)
-        token, issued = passes.issue(caller.key.digest, caller.team_id)
+        async with passes.changing():
+            token, issued = passes.issue(caller.key.digest, caller.team_id)
         expiry = models.to_datetime(issued.expires_at)
         return DashboardPass(token=token, team=issued.team_id, expiresAt=expiry)
 
     @app.post("/sandlot/v1/dashboard/tickets", status_code=201)
     async def create_dashboard_ticket(request: Request) -> DashboardPass:
         """It can begin one session, and do nothing else."""
-        return issue(keys.tickets, request)
+        return await issue(keys.tickets, request)
 
     @app.post(SESSIONS, status_code=201)
     async def begin_dashboard_session(request: Request) -> DashboardPass:
         """X-API-Key holds a key or a ticket. The session acts as that key."""
-        return issue(keys.sessions, request)
+        return await issue(keys.sessions, request)
 
     @app.delete(f"{SESSIONS}/current", status_code=204)
     async def end_dashboard_session(request: Request) -> None:
         """The one in X-API-Key. An API key there is left as it is."""
-        keys.sessions.end(credential(request))
+        async with keys.sessions.changing():
+            keys.sessions.end(credential(request))
 
     @app.get("/sandlot/v1/sandboxes/{sandbox_id}/links")
     async def link_to_ports(request: Request, sandbox_id: str, ports: Ports) -> list[PortLink]:

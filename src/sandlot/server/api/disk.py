@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from collections import Counter
+from contextlib import suppress
 from typing import Literal
 
 from fastapi import FastAPI, Request
@@ -12,7 +13,7 @@ from sandlot.server.api.lifecycle import team_of
 from sandlot.server.builds.housekeeping import Housekeeping
 from sandlot.server.builds.job import Tools
 from sandlot.server.folder import DataFolder, bytes_in
-from sandlot.server.model import MIB, Template
+from sandlot.server.model import MIB, Template, VolumeRecord
 from sandlot.server.sandboxes.fleet import Fleet
 from sandlot.server.templates.catalogue import Templates
 from sandlot.server.templates.snapshots import Snapshots
@@ -64,6 +65,11 @@ def add_routes(
     def size(layers: set[str]) -> int:
         return sum(tools.cache.sizes.get(each, 0) for each in layers)
 
+    def volume_bytes(volume: VolumeRecord) -> int:
+        with suppress(FileNotFoundError):
+            return tools.machines.volumes.host_disk_bytes(volume.id)
+        return 0
+
     @app.get("/sandlot/v1/disk")
     async def get_disk(request: Request) -> Disk:
         team_id, volumes = team_of(request), tools.machines.volumes
@@ -71,7 +77,7 @@ def add_routes(
         users = Counter(layer for each in own for layer in _layers(each))
         cached = tools.cache.blobs_of(team_id) - tools.collector.layers_in_use()
         homes = [x.machine.name for x in fleet.sandboxes.values() if x.team_id == team_id]
-        images = [volumes.host_disk_bytes(each.id) for each in volumes.of_team(team_id)]
+        images = [*map(volume_bytes, volumes.of_team(team_id))]
         in_homes = await asyncio.to_thread(
             lambda: sum(bytes_in(folder.sandboxes / x) for x in homes)
         )

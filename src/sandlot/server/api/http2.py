@@ -20,7 +20,8 @@ from hypercorn.typing import ConnectionState
 from priority.priority import PriorityTree, TooManyStreamsError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sandlot.server.api.connection import CLOSED, MAX_HEAD_BYTES
+from sandlot.server.api.connection import MAX_HEAD_BYTES
+from sandlot.server.proxy.client import CLOSED
 
 MAX_STREAMS = 1000
 _WINDOW = 256 << 10  # of a request's body that the application has not yet taken

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -11,8 +12,9 @@ from starlette.responses import Response
 from sandlot import __version__
 from sandlot.server import logs
 from sandlot.server.api.services import Services
+from sandlot.server.errors import Unavailable
 from sandlot.server.model import MIB
-from sandlot.server.sandboxes.quotas import Share
+from sandlot.server.tenancy import Share, Team
 
 PATH = "/metrics"
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
@@ -35,6 +37,7 @@ class Monitor:
     def __init__(self, services: Services, log_requests: bool) -> None:
         self._services = services
         self._log_requests = log_requests
+        self._used: dict[Team, Share] = {}
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = prometheus.CollectorRegistry()
         self._registry.register(self)
@@ -63,7 +66,13 @@ class Monitor:
             fields = {"method": method, "path": path, "route": route, "status": status, "ms": ms}
             log.info("%s %s %d %.1f ms", method, path, status, ms, extra={logs.FIELDS: fields})
 
-    def response(self) -> Response:
+    async def response(self) -> Response:
+        # Only of those that have a limit, since counting takes a pass over all that is stored.
+        quotas, self._used = self._services.quotas, {}
+        with suppress(Unavailable):
+            for team in quotas.teams.all():
+                if any(getattr(team.limits, name) is not None for name in Share._fields):
+                    self._used[team] = await quotas.used(team.id)
         content = prometheus.generate_latest(self._registry)
         return Response(content, media_type=prometheus.CONTENT_TYPE_PLAIN_0_0_4)
 
@@ -107,16 +116,12 @@ class Monitor:
         yield _gauge("sandbox_memory_bytes", "What running sandboxes use.", "team", memory)
 
     def _of_teams(self) -> Iterator[Metric]:
-        """Only those that have a limit, since counting takes a pass over all that is stored."""
-        quotas = self._services.quotas
         used: dict[tuple[str, ...], float] = {}
         most: dict[tuple[str, ...], float] = {}
-        for team in quotas.teams.all():
+        for team, share in self._used.items():
             limits = [getattr(team.limits, name) for name in Share._fields]
-            if any(each is not None for each in limits):
-                rows = zip(_RESOURCES.items(), limits, quotas.used(team.id), strict=True)
-                for (name, unit), limit, amount in rows:
-                    if limit is not None:
-                        used[team.id, name], most[team.id, name] = amount * unit, limit * unit
+            for (name, unit), limit, amount in zip(_RESOURCES.items(), limits, share, strict=True):
+                if limit is not None:
+                    used[team.id, name], most[team.id, name] = amount * unit, limit * unit
         yield _gauge("team_used", "What counts against a limit.", "team resource", used)
         yield _gauge("team_limit", "A team's limit.", "team resource", most)

@@ -5,9 +5,10 @@ from collections.abc import Awaitable
 
 from starlette.types import Receive, Scope
 
-from sandlot.server.api.connection import CLOSED
 from sandlot.server.errors import DeadlineExceeded, TooLarge
+from sandlot.server.proxy.client import CLOSED
 
+MAX_BODY_BYTES = 1 << 20  # of a request to the control plane
 _BODY_SECONDS = 60
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sandlot.server.builds.housekeeping import Housekeeping
 from sandlot.server.builds.queue import Builds
+from sandlot.server.cluster.member import Member
 from sandlot.server.events.archive import Archive
 from sandlot.server.events.feed import Feed
 from sandlot.server.events.webhooks import Webhooks
@@ -41,4 +42,5 @@ class Services:
     feed: Feed
     webhooks: Webhooks
     archive: Archive
+    member: Member | None  # of a cluster
     stopping: asyncio.Event  # set once the server, and not their clients, is what ends calls

@@ -151,8 +151,8 @@ def add_routes(
 ) -> None:
     teams, repeats = quotas.teams, _Repeats(work)
 
-    def described(team: tenancy.Team) -> Team:
-        used = quotas.used(team.id)._asdict()
+    async def described(team: tenancy.Team) -> Team:
+        used = (await quotas.used(team.id))._asdict()
         return Team(
             name=team.id,
             createdAt=models.to_datetime(team.created_at),
@@ -166,14 +166,14 @@ def add_routes(
     async def get_identity(request: Request) -> Identity:
         """The caller's key, and the team that it acts for."""
         caller = caller_of(request)
-        return Identity(team=described(teams.get(caller.team_id)), key=Key.of(caller.key))
+        return Identity(team=await described(teams.get(caller.team_id)), key=Key.of(caller.key))
 
     @app.get("/sandlot/v1/teams")
     async def list_teams(request: Request) -> list[Team]:
         """In name order. Any key but an administrator's sees its own team alone."""
         caller, listed = caller_of(request), []
         for team in teams.all() if caller.key.admin else [teams.get(caller.team_id)]:
-            listed.append(described(team))
+            listed.append(await described(team))
             await asyncio.sleep(0)
         return listed
 
@@ -186,13 +186,13 @@ def add_routes(
         isolating.require_supported(isolation := body.isolation or Isolation.CONTAINER)
         wanted = body.name, limits, bool(body.transcripts), isolation
         team = await repeats.once(request, idempotency_key, body, lambda: teams.create(*wanted))
-        return described(team)
+        return await described(team)
 
     @app.get("/sandlot/v1/teams/{team}")
     async def get_team(request: Request, team: str) -> Team:
         if not (caller := caller_of(request)).key.admin and team != caller.team_id:
             raise directory.not_found(team)
-        return described(teams.get(team))
+        return await described(teams.get(team))
 
     @app.patch("/sandlot/v1/teams/{team}")
     async def update_team(request: Request, team: str, body: TeamUpdate) -> Team:
@@ -202,7 +202,7 @@ def add_routes(
         if body.isolation:
             isolating.require_supported(body.isolation)
         updating = teams.update(team, limits, body.transcripts, body.isolation)
-        return described(await work.see_through(updating))
+        return await described(await work.see_through(updating))
 
     @app.delete("/sandlot/v1/teams/{team}", status_code=204)
     async def delete_team(request: Request, team: str) -> None:

@@ -14,10 +14,10 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from sandlot.server.api import bodies, models, requests
-from sandlot.server.api.connection import CLOSED
 from sandlot.server.api.errors import printable, rest_error
 from sandlot.server.errors import InvalidArgument, TooLarge, Unauthenticated
 from sandlot.server.model import FileType, VolumeRecord
+from sandlot.server.proxy.client import CLOSED
 from sandlot.server.teams.keys import Keys
 from sandlot.server.teams.tokens import Tokens
 from sandlot.server.volumes import Volumes

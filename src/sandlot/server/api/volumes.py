@@ -9,8 +9,9 @@ from pydantic import BaseModel
 from sandlot.server.api import models, requests
 from sandlot.server.api.lifecycle import IdempotencyKey, team_of
 from sandlot.server.model import MIB, VolumeRecord
-from sandlot.server.sandboxes.quotas import Quotas, Share
+from sandlot.server.sandboxes.quotas import Quotas
 from sandlot.server.teams.tokens import Tokens
+from sandlot.server.tenancy import Share
 from sandlot.server.volumes import Volumes
 
 
@@ -70,7 +71,7 @@ def add_routes(app: FastAPI, volumes: Volumes, tokens: Tokens, quotas: Quotas) -
         used = await volumes.content(record).used_bytes()
         return opened(record) | {
             "usedMB": round(used / MIB),
-            "sandboxIDs": volumes.holders(record.id),
+            "sandboxIDs": await volumes.holders(record),
         }
 
     @app.delete("/volumes/{volume}", status_code=204)

@@ -37,7 +37,10 @@ class Cache:
         self._blobs = blobs
         self._scratch = scratch
         self._store = store
-        self._entries = {each.key: each for each in store.run_now(rows.load)}  # oldest first
+        self._prefix = f"{store.node} " if store.shared else ""
+        self._entries = {
+            each.key: each for each in store.run_now(rows.load, self._prefix)
+        }  # oldest first
         self._touched: set[str] = set()
         self._pins: dict[int, set[str]] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -70,14 +73,14 @@ class Cache:
     ) -> CacheEntry:
         self._entries.pop(key, None)
         self._entries[key] = entry = CacheEntry(key, team_id, blob, value, now())
-        await self._store.run(rows.put, [entry])
+        await self._store.run(rows.put, [entry], self._prefix)
         return entry
 
     async def forget(self, keys: Collection[str]) -> None:
         for key in keys:
             self._entries.pop(key, None)
         if keys:
-            await self._store.run(rows.delete, keys)
+            await self._store.run(rows.delete, keys, self._prefix)
 
     async def add(self, draft: Path, pins: set[str]) -> str:
         async def add() -> str:
@@ -88,6 +91,11 @@ class Cache:
             return digest
 
         return await uncancelled(add())
+
+    def note(self, file: Path) -> None:
+        """Of one that has come from a cluster's blob store, if it is a layer."""
+        if file == self.path(file.name):
+            self.sizes[file.name] = file.stat().st_blocks * 512
 
     def keys_of(self, team_id: str) -> list[str]:
         return [key for key, each in self._entries.items() if each.team_id in (team_id, None)]
@@ -118,7 +126,7 @@ class Cache:
         await self.forget(gone)
         touched, self._touched = self._touched & self._entries.keys(), set()
         if touched:
-            await self._store.run(rows.put, [self._entries[key] for key in touched])
+            await self._store.run(rows.put, [self._entries[key] for key in touched], self._prefix)
         return total
 
     def discard_unused(self, in_use: Collection[str]) -> dict[Path, Path]:

@@ -24,6 +24,7 @@ class Collector:
     ) -> None:
         self._floor = settings.min_free_disk_mb * MIB
         self._budget = settings.build_cache_mb * MIB
+        self._can_fetch = settings.database_url is not None  # a template's layers, again
         self._cache = cache
         self._templates = templates
         self._fleet = fleet
@@ -36,7 +37,10 @@ class Collector:
         return [x.build for template in self._templates.all() for x in template.builds.values()]
 
     def layers_in_use(self) -> set[str]:
-        builds = [*self.known(), *(each.build for each in self._fleet.systems())]
+        known = self.known()
+        if self._can_fetch and self.spare() < self._floor:
+            known = [*filter(self._templates.is_held, known)]
+        builds = [*known, *(each.build for each in self._fleet.systems())]
         return {layer for build in builds for layer in build.layers}
 
     def bytes_of(self, team_id: str) -> int:
@@ -47,7 +51,10 @@ class Collector:
                 builds[template.team_id] += [each.build for each in template.builds.values()]
         common, own = ({x for build in each for x in build.layers} for each in builds.values())
         saved = sum(each.saved.bytes for each in builds[team_id] if each.saved)
-        return saved + sum(self._cache.sizes.get(each, 0) for each in own - common)
+        sizes = {
+            x: n for each in builds[team_id] for x, n in zip(each.layers, each.sizes, strict=False)
+        }
+        return saved + sum(self._cache.sizes.get(x) or sizes.get(x, 0) for x in own - common)
 
     def spare(self) -> int:
         """Free bytes above the floor. Below it, negative."""

@@ -73,8 +73,7 @@ class Housekeeping:
 
     async def delete(self, template: Template) -> None:
         """Its builds are cancelled. Must not be cancelled itself."""
-        records = (each.record for each in self._fleet.sandboxes.values() if not each.end_reason)
-        if count := sum(each.template.id == template.id for each in records):
+        if count := await self._fleet.count_from(template.id):
             raise InvalidArgument(
                 f"template {template.name} cannot be deleted while sandboxes use it; {count} "
                 "running or paused do"

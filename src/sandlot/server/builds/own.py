@@ -10,10 +10,12 @@ from sandlot.server.builds.recipe import Recipe
 from sandlot.server.errors import TemplateBuilding, WrongState
 from sandlot.server.model import BuildRecord, BuildStatus, Shape
 from sandlot.server.sandboxes.work import Work
+from sandlot.server.store import Store
 from sandlot.server.templates.catalogue import Templates
 from sandlot.server.templates.names import DEFAULT_TAG
 
 FIRST_USE_SECONDS = 55  # E2B's clients wait 60 for an answer, their retries included
+_POLL_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -22,15 +24,17 @@ class OwnTemplates:
     def __init__(
         self,
         templates: Templates,
+        store: Store,
         work: Work,
         start: Callable[[None, BuildRecord, Recipe, str], None],
         run_of: Callable[[str], tuple[asyncio.Task[None], BuildLog] | None],
     ) -> None:
         self._templates = templates
+        self._store = store
         self._work = work
         self._start = start
         self._run_of = run_of
-        self._requesting = asyncio.Lock()
+        self._requesting = store.lock("own templates")
 
     async def offer(self) -> None:
         for name in ON_FIRST_USE:
@@ -75,12 +79,22 @@ class OwnTemplates:
 
     async def build(self, name: str, recipe: Recipe, seconds: float | None) -> None:
         record = await self._begin(name, recipe)
-        if (run := self._run_of(record.id)) and (await asyncio.wait([run[0]], timeout=seconds))[1]:
+        run = self._run_of(record.id)
+        try:
+            async with asyncio.timeout(seconds):
+                if run:
+                    await asyncio.wait([run[0]])
+                while (ended := self._templates.get(None, name).builds.get(record.id)) and (
+                    self._store.shared and not ended.finished  # another node is building it
+                ):
+                    await asyncio.sleep(_POLL_SECONDS)
+                    await self._store.catch_up()
+        except TimeoutError:
+            progress = f" It is at {run[1].progress()}." if run else ""
             raise TemplateBuilding(
                 f"the {name} template is still being built, which happens once and takes a few "
-                f"minutes. It is at {run[1].progress()}. Try again in a minute, or follow it with: "
+                f"minutes.{progress} Try again in a minute, or follow it with: "
                 f"sandlot template prepare {name}"
-            )
-        ended = self._templates.get(None, name).builds.get(record.id)
+            ) from None
         if ended and ended.failure:
             raise WrongState(f"the {name} template could not be built: {ended.failure.message}")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sandlot.server.builds import log as logs
-from sandlot.server.builds import pipeline, sources
+from sandlot.server.builds import pipeline, sharing, sources
 from sandlot.server.builds.job import Job, Tools
 from sandlot.server.builds.log import BuildLog
 from sandlot.server.builds.own import OwnTemplates
@@ -58,7 +58,7 @@ class Builds:
         self._work = work
         self._runs: dict[str, _Run] = {}
         self._places = asyncio.Semaphore(tools.settings.max_builds)
-        self.own = OwnTemplates(templates, work, self.start, self._run_of)
+        self.own = OwnTemplates(templates, store, work, self.start, self._run_of)
 
     def running(self) -> Collection[str]:
         return self._runs.keys()
@@ -70,10 +70,12 @@ class Builds:
         records = (x for template in self._templates.all() for x in template.builds.values())
         return [each for each in records if not each.finished and each.id not in self._runs]
 
-    async def settle(self) -> None:
-        """Fails those that an earlier server left running, and those that nobody started."""
+    async def settle(self, lost: str | None = None) -> None:
+        """Fails those that an earlier server or a `lost` node left running, or nobody started."""
         for record in self._unfinished():
             if record.status is BuildStatus.BUILDING:
+                if self._store.shared and record.node not in (self._store.node, lost):
+                    continue
                 lines = await self._store.run(rows.last_step, record.id, logs.TAIL_LINES)
                 failure = logs.failure(lines[0] if lines else None, INTERRUPTED, lines[1:])
             elif record.created_at < now() - _UNSTARTED and not self.own.is_waiting(record):
@@ -115,10 +117,12 @@ class Builds:
     async def _see_to_end(
         self, run: _Run, team_id: str | None, record: BuildRecord, recipe: Recipe
     ) -> None:
+        record = replace(record, status=BuildStatus.BUILDING, node=self._store.node)
         try:
             with self.tools.cache.pinning() as pins:
                 try:
-                    await self._templates.update(replace(record, status=BuildStatus.BUILDING))
+                    if not await self._templates.update(record):
+                        return
                     run.working = asyncio.create_task(
                         self._build(run, team_id, record, recipe, pins)
                     )
@@ -146,6 +150,7 @@ class Builds:
             await self.own.prepare(team_id, reference, None)
             build = self._templates.resolve(team_id, reference)
             pins.update(build.layers)
+            await self.tools.machines.parts.gather(map(self.tools.cache.path, build.layers))
             return build
 
         uploads = sources.uploads(self.tools.cache, team_id, recipe)
@@ -162,7 +167,9 @@ class Builds:
                 job = Job(
                     self.tools, team_id, record.build, run.log, scratch, pins, uploads, template
                 )
-                return await pipeline.build(job, recipe)
+                return await sharing.share(
+                    self.tools.machines.parts, await pipeline.build(job, recipe)
+                )
             finally:
                 timer.cancel()
                 await uncancelled(asyncio.to_thread(shutil.rmtree, scratch))

@@ -151,6 +151,9 @@ class Stream(asyncio.Protocol):
         if self.transport.is_closing():
             raise ConnectionResetError("the connection is closed")
         self.transport.write(data)
+        await self.drain()
+
+    async def drain(self) -> None:
         while self._full and not self._closed:
             await self._change()
 

@@ -48,6 +48,7 @@ class Feed:
         self._store = store
         self._bells: defaultdict[str | None, asyncio.Event] = defaultdict(asyncio.Event)
         self._stopped = False
+        self._newest = 0
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -66,6 +67,13 @@ class Feed:
         for team_id in {None, *(each.team_id for each in added)}:
             if bell := self._bells.pop(team_id, None):
                 bell.set()
+
+    async def look_for_news(self) -> None:
+        """In a cluster, where other nodes add events."""
+        if self._bells and (newest := await self.newest()) != self._newest:
+            self._newest = newest
+            while self._bells:
+                self._bells.popitem()[1].set()
 
     def stop(self) -> None:
         """Nobody waits from here on."""

@@ -49,9 +49,29 @@ class Webhooks:
         self._web = web
         self._sealer = sealer
         self._tokens = tokens
-        self._changing = asyncio.Lock()
+        self._changing = store.lock("webhooks")
         self._all = {each.id: self._opened(each) for each in store.run_now(rows.load)}
+        self._delivering = not store.shared
         feed.on_event.append(self._notice)
+        store.follow("webhooks", lambda connection, _: rows.load(connection), self._replace_all)
+
+    def _replace_all(self, stored: list[Webhook], _changed: object) -> None:
+        before = self._all
+        self._all = {each.id: before.get(each.id) or self._opened(each) for each in stored}
+        for gone in (each for key, each in before.items() if key not in self._all):
+            if gone.task:
+                gone.task.cancel()
+        self.start()
+
+    async def deliver(self, wanted: bool) -> None:
+        """In a cluster one node does, and goes on from where the last had got to."""
+        if wanted != self._delivering:
+            stored = await self._store.run(rows.load) if wanted else None
+            self.stop()
+            self._delivering = wanted
+            if stored is not None:
+                self._all = {}
+                self._replace_all(stored, None)
 
     def _notice(self, event: Notice) -> None:
         """Revoking a key deletes rows too. This comes before the transaction's caller goes on."""
@@ -69,7 +89,7 @@ class Webhooks:
 
     def start(self) -> None:
         for each in self._all.values():
-            if each.url and not each.task:
+            if self._delivering and each.url and not each.task:
                 following = self._follow(each, each.url)
                 each.task = asyncio.create_task(following, context=contextvars.Context())
 

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 from sandlot.server.egress.streams import Stream
 
+# In each request's scope: a future that is done once the connection has gone. ASGI itself reports
+# that only to someone who is reading, and `send` never fails.
+CLOSED = "sandlot.closed"
 CLIENT = "sandlot.client"  # its key in the scope of each HTTP/1.1 request
 
 

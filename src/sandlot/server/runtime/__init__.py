@@ -158,6 +158,9 @@ class Machine(Protocol):
     async def forget_memory(self) -> None:
         """Stops it, and keeps its disk alone."""
 
+    async def swept(self) -> None:
+        """Once it is stopped: returns when nothing more will change in its folder."""
+
     async def destroy(self) -> None:
         """Removes all that is left of it. May be called again if it fails."""
 
@@ -208,6 +211,9 @@ class Runtime(Protocol):
 
     async def release(self, layers: Collection[Path]) -> None:
         """Lets go of layers that are being deleted."""
+
+    async def find(self, name: str) -> Machine:
+        """A stopped one whose folder has been copied in from another host."""
 
     async def recover(self) -> Sequence[Machine]:
         """Every machine that an earlier server left: alive, stopped, dead or half made."""

@@ -116,6 +116,16 @@ def attach_once(image: Path) -> Iterator[str]:
             fcntl.flock(lock, fcntl.LOCK_UN)  # a child that has yet to exec shares the descriptor
 
 
+def settle(image: Path) -> bool:
+    """For another host to take it over: true if no device has it, and all of it is written."""
+    with _unless_cleared():  # it has been deleted
+        if any(True for _ in _named_like(image.name)):
+            return False
+        with opened(image) as file:
+            os.fsync(file)
+    return True
+
+
 @contextmanager
 def attached(disk: Path) -> Iterator[str]:
     """Yields the path of the device that a machine has for its disk, which stays so meanwhile."""

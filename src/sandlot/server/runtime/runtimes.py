@@ -69,13 +69,13 @@ class Runtimes:
         await self._containers.release(layers)
         await self._vms.release(layers)
 
+    async def find(self, name: str) -> Container | Vm:
+        path = self._host.folder.sandboxes / name
+        machine = (self._vms if VmHome.is_at(path) else self._containers).at(path)
+        await machine.recover()
+        return machine
+
     async def recover(self) -> list[Container | Vm]:
         folder = self._host.folder.sandboxes
         await asyncio.to_thread(runc.outwait, folder)
-        found = [
-            (self._vms if VmHome.is_at(path) else self._containers).at(path)
-            for path in folder.iterdir()
-        ]
-        for machine in found:
-            await machine.recover()
-        return found
+        return [await self.find(path.name) for path in folder.iterdir()]

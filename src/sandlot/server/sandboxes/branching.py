@@ -22,10 +22,10 @@ from sandlot.server.sandboxes.fleet import Fleet, NewSandbox, Origin
 from sandlot.server.sandboxes.machines import Machines, identify, machine_name, new_id
 from sandlot.server.sandboxes.networking import Networking
 from sandlot.server.sandboxes.pausing import Pausing
-from sandlot.server.sandboxes.quotas import Share
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.store import Store
 from sandlot.server.templates.snapshots import Snapshots
+from sandlot.server.tenancy import Share
 
 MAX_FORKS = 100
 
@@ -102,8 +102,9 @@ class Branching:
                 async with self.snapshots.draft(sandbox.record.system) as folder:
                     snapshot = await self._capture(sandbox, folder, memory, "snapshot")
                     snapshot = replace(snapshot, name=name, idempotency_key=key)
+                    await self._machines.parts.share(snapshot.system)
                     size = Share(disk_mb=await asyncio.to_thread(bytes_in, folder) // MIB + 1)
-                    with self._fleet.quotas.claim(sandbox.team_id, size):
+                    async with self._fleet.quotas.claim(sandbox.team_id, size):
                         snapshot = await self.snapshots.keep(snapshot, folder)
             sandbox.log("info", f"snapshot {snapshot.reference} was taken")
             return snapshot
@@ -193,7 +194,8 @@ class Branching:
             machine_name(record.id, generation), system, record.size, policy.screen, held
         )
         async with AsyncExitStack() as stack:
-            stack.enter_context(self._fleet.quotas.to_run(sandbox, record.size, system.disk_mb))
+            claim = self._fleet.quotas.to_run(sandbox, record.size, system.disk_mb)
+            await stack.enter_async_context(claim)
             stack.enter_context(self._capacity.taking_disk(snapshot.bytes))
             undo = AsyncExitStack()
             if paused:

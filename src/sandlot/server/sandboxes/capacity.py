@@ -66,6 +66,12 @@ class Capacity:
             f"(memory_overcommit is {self._settings.memory_overcommit:g})"
         )
 
+    def room(self) -> tuple[int, float]:
+        """The largest sandbox that it would admit, in MiB, and how full it is: 1 is its memory."""
+        is_full = len(self._held_mb) >= self._settings.max_sandboxes or self.shortage()
+        most = 0 if is_full else min(self._memory_mb, self._budget_mb - self._promised_mb)
+        return most, self._promised_mb / self._memory_mb
+
     def admit(self, holder: str, size: Size) -> None:
         reason: str | None
         if len(self._held_mb) >= self._settings.max_sandboxes:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sandlot.server.errors import (
     AlreadyPaused,
+    Moving,
     RestoreFailed,
     SandboxGone,
     SandboxPaused,
@@ -80,7 +81,7 @@ class Controls:
                 sandbox.require_running()
                 size = sandbox.record.size.changed(cpus, memory_mb)
                 self._capacity.check_size(size, sandbox.record.system.build.shape)
-                with self._fleet.quotas.to_run(sandbox, size):
+                async with self._fleet.quotas.to_run(sandbox, size):
                     await resizing.resize(sandbox, size, self._store, self._capacity)
 
         await self._see_through(resize())
@@ -134,6 +135,8 @@ class Controls:
                     raise AlreadyPaused(f"sandbox {sandbox.id} is already paused")
                 if hibernate and sandbox.record.rest is Rest.FROZEN:
                     await self._pausing.hibernate(sandbox)
+            if hibernate:
+                await self._pausing.archive(sandbox)
 
         await self._see_through(pause())
 
@@ -184,7 +187,7 @@ class Controls:
         if sandbox.end_reason:
             raise SandboxGone(sandbox.id, sandbox.end_reason)
         if sandbox.paused:
-            raise SandboxPaused(sandbox.id)
+            raise Moving(sandbox.id) if sandbox.record.resume_until else SandboxPaused(sandbox.id)
 
     async def _wake(self, sandbox: Sandbox) -> None:
         async with sandbox.changing:

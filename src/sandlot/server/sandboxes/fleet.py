@@ -12,6 +12,7 @@ from pathlib import Path
 from sandlot.server.errors import (
     IdempotencyMismatch,
     InvalidArgument,
+    Moving,
     NotFound,
     RestoreFailed,
     SandboxGone,
@@ -36,7 +37,15 @@ from sandlot.server.model import (
 )
 from sandlot.server.network import Network, Screen
 from sandlot.server.runtime import Machine, MountSpec
-from sandlot.server.sandboxes import inputs, mounts, resizing, services, states, transcribing
+from sandlot.server.sandboxes import (
+    inputs,
+    mounts,
+    quotas,
+    resizing,
+    services,
+    states,
+    transcribing,
+)
 from sandlot.server.sandboxes.capacity import Capacity
 from sandlot.server.sandboxes.console import Console
 from sandlot.server.sandboxes.journal import Journal
@@ -44,7 +53,6 @@ from sandlot.server.sandboxes.machines import FIRST_GENERATION, Machines, machin
 from sandlot.server.sandboxes.networking import Networking
 from sandlot.server.sandboxes.pausing import Pausing
 from sandlot.server.sandboxes.pool import Booted, Kind, Pool
-from sandlot.server.sandboxes.quotas import Share
 from sandlot.server.sandboxes.recorder import Recorder
 from sandlot.server.sandboxes.sandbox import Sandbox, not_found
 from sandlot.server.sandboxes.states import EXPIRED, LOST, TIMED_OUT
@@ -54,8 +62,6 @@ from sandlot.server.store import sandboxes as rows
 from sandlot.server.teams.tokens import Tokens
 from sandlot.server.templates.catalogue import Templates
 from sandlot.server.templates.snapshots import Snapshots
-
-NODE = "local"
 
 log = logging.getLogger(__name__)
 
@@ -235,7 +241,9 @@ class Fleet:
 
         sandbox_id = new_id()
         async with AsyncExitStack() as stack, AsyncExitStack() as undo:
-            stack.enter_context(self.quotas.claim(team_id, Share.running(size, disk_mb)))
+            await stack.enter_async_context(
+                self.quotas.claim(team_id, quotas.running(size, disk_mb))
+            )
             undo.callback(self._release, sandbox_id)
             held = self._machines.hold(team_id, sandbox_id, wanted)
             await self._pausing.admit(sandbox_id, size)
@@ -259,7 +267,7 @@ class Fleet:
             record = SandboxRecord(
                 id=sandbox_id,
                 team_id=team_id,
-                node=NODE,
+                node=self._store.node,
                 generation=FIRST_GENERATION,
                 state=State.RUNNING,
                 system=system,
@@ -280,10 +288,10 @@ class Fleet:
             )
             await self._store.run(states.begin, record, origin.parent if origin else None)
             undo.pop_all()
-        sandbox = self._track(record, machine)
-        sandbox.network = request.network
-        self._networking.connect(sandbox, policy, uplink)
-        sandbox.watch()
+            sandbox = self._track(record, machine)
+            sandbox.network = request.network
+            self._networking.connect(sandbox, policy, uplink)
+            sandbox.watch()
         whence = origin.description if origin else build.template_name
         sandbox.log("info", f"created from {whence}: {size.cpus} CPUs, {size.memory_mb} MiB")
         return sandbox
@@ -413,6 +421,10 @@ class Fleet:
         own = (each.record.system for each in self.sandboxes.values())
         return [*self._snapshots.systems(), *self._pool.systems(), *own]
 
+    async def count_from(self, template_id: str) -> int:
+        """Those that are running or paused."""
+        return await self._store.run(rows.count_from, template_id)
+
     def made_by(self, team_id: str, key: str) -> Sandbox | None:
         """The sandbox that a finished create with this idempotency key made."""
         made = self._by_key.get((team_id, key))
@@ -430,6 +442,27 @@ class Fleet:
         with suppress(Unavailable):
             await transcribing.catch_up(sandbox)
         await asyncio.shield(self.end(sandbox, states.KILLED))
+        if sandbox.has_left:
+            raise Moving(sandbox_id)
+
+    def let_go(self, sandbox: Sandbox) -> None:
+        """Its row is no longer this node's. Its machine is the caller's to destroy."""
+        sandbox.has_left = True
+        sandbox.agent.cut(str(Moving(sandbox.id)))
+        sandbox.disconnect()
+        self._forget(sandbox)
+
+    def _forget(self, sandbox: Sandbox) -> None:
+        if self.sandboxes.get(sandbox.id) is not sandbox:
+            return
+        del self.sandboxes[sandbox.id]
+        sandbox.unwatch()
+        self._pausing.forget(sandbox)
+        for forget in self.on_end:
+            forget(sandbox)
+        if key := sandbox.record.idempotency_key:
+            self._by_key.pop((sandbox.team_id, key), None)
+        self._release(sandbox.id)
 
     def end(self, sandbox: Sandbox, reason: str) -> asyncio.Task[None]:
         """Begins the teardown, unless it is under way. One that failed is tried again."""
@@ -442,9 +475,9 @@ class Fleet:
         reason = sandbox.end_reason
         assert reason is not None
         try:
-            if sandbox.id not in self.sandboxes:
-                return
             async with sandbox.changing:
+                if self.sandboxes.get(sandbox.id) is not sandbox:
+                    return
                 was_paused = sandbox.paused
                 if sandbox.record.state is not State.ENDING:
                     with suppress(Unavailable):
@@ -465,14 +498,7 @@ class Fleet:
 
         record = sandbox.record
         sandbox.log("info" if reason in (TIMED_OUT, EXPIRED) else "error", f"ended: {reason}")
-        del self.sandboxes[record.id]
-        sandbox.unwatch()
-        self._pausing.forget(sandbox)
-        for forget in self.on_end:
-            forget(sandbox)
-        if record.idempotency_key:
-            del self._by_key[record.team_id, record.idempotency_key]
-        self._release(record.id)
+        self._forget(sandbox)
         self.ends[record.team_id, states.kind_of(reason)] += 1
         if was_paused:  # for the others, which come by the thousand, the reconciler does it
             with suppress(Unavailable):

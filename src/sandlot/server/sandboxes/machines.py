@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import socket
 import string
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from sandlot.server.runtime import Machine, MachineSpec, MountSpec, Runtime
 from sandlot.server.runtime.runtimes import Runtimes
 from sandlot.server.sandboxes.isolating import Isolating
 from sandlot.server.settings import Settings
+from sandlot.server.shelf import Shelf
 from sandlot.server.templates import kernel_package
 from sandlot.server.templates.trust import Trust
 from sandlot.server.volumes import Volumes
@@ -59,6 +60,19 @@ class Parts:
     trust: Trust
     services: Path  # has a folder for each build whose memory is saved
     agent: str  # what a machine gets that boots now
+    shelf: Shelf | None = None  # in a cluster
+
+    async def share(self, system: System | Saved) -> None:
+        """So that any node can run what is saved from it. A build has shared its own layers."""
+        if self.shelf:
+            trust = [self.trust.blobs.path(system.trust)] if system.trust else []
+            await self.shelf.put_all([self.agents.path(system.agent), *trust])
+
+    async def gather(self, files: Iterable[Path]) -> None:
+        """Fetches those that another node made."""
+        if self.shelf:
+            for file in files:
+                await self.shelf.fetch(file)
 
     async def system(self, build: Build, disk_mb: int, isolation: Isolation) -> System:
         """For a machine that has a new disk."""
@@ -81,12 +95,14 @@ class Machines:
         isolating: Isolating,
         parts: Parts,
         volumes: Volumes,
+        homes: Path,
         max_processes: int,
     ) -> None:
         self.runtime = runtime
         self.isolating = isolating
         self.parts = parts
         self.volumes = volumes
+        self.homes = homes  # has a folder for each, by its name
         self.strays: list[Machine] = []  # that belong to no sandbox, and are yet to be removed
         self._max_processes = max_processes
 
@@ -128,8 +144,15 @@ class Machines:
             isolation=system.isolation,
         )
 
+    async def prepare(self, spec: MachineSpec) -> None:
+        """In a cluster, gets this node all that the spec names."""
+        await self.parts.gather([*spec.layers, spec.agent])
+        for volume in spec.volumes:
+            await self.volumes.take(volume.image.stem)
+
     async def start(self, spec: MachineSpec, saved: Path | None = None) -> Machine:
         """A machine that answers, and is the caller's to discard. Must not be cancelled."""
+        await self.prepare(spec)
         machine = await self.runtime.start(spec, saved)
         try:
             await greet(machine)

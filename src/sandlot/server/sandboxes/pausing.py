@@ -8,6 +8,7 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import replace
+from weakref import WeakValueDictionary
 
 from sandlot._local import SetupError
 from sandlot.server.egress.policy import Policy
@@ -28,6 +29,7 @@ from sandlot.server.sandboxes.networking import Networking
 from sandlot.server.sandboxes.quotas import Quotas
 from sandlot.server.sandboxes.sandbox import Sandbox
 from sandlot.server.sandboxes.self_test import SelfTest
+from sandlot.server.sandboxes.shelved import Shelved
 from sandlot.server.sandboxes.work import Work
 from sandlot.server.store import Store
 
@@ -54,9 +56,16 @@ class Pausing:
         self._capacity = capacity
         self._networking = networking
         self._frozen: dict[str, Sandbox] = {}  # longest first
+        self._archiving = WeakValueDictionary[str, asyncio.Lock]()
 
     async def pause(
-        self, sandbox: Sandbox, keep_memory: bool, *, healthy: bool = False, insist: bool = False
+        self,
+        sandbox: Sandbox,
+        keep_memory: bool,
+        *,
+        healthy: bool = False,
+        insist: bool = False,
+        moving: bool = False,
     ) -> None:
         """If this fails, the sandbox is running as before.
 
@@ -79,7 +88,9 @@ class Pausing:
                     raise
                 rest = Rest.FROZEN
                 sandbox.note("warn", f"it is frozen, but its files are not all on disk: {error}")
-            sandbox.record = await self._store.run_durably(states.pause, sandbox.record, rest)
+            sandbox.record = await self._store.run_durably(
+                states.pause, sandbox.record, rest, moving
+            )
             sandbox.disconnect()
         sandbox.setback.clear()
         sandbox.log("info", "paused" if rest is Rest.FROZEN else "paused, keeping its files alone")
@@ -143,6 +154,44 @@ class Pausing:
         sandbox.setback.clear()
         sandbox.log("info", "hibernated")
 
+    async def archive(self, sandbox: Sandbox) -> None:
+        """In a cluster, copies one that has no processes to the blob store. Takes the lock."""
+
+        def is_due() -> bool:
+            record = sandbox.record
+            at_rest = sandbox.paused and record.rest is not Rest.FROZEN and not record.archive
+            return at_rest and not (sandbox.end_reason or sandbox.has_left)
+
+        if not (shelf := self._machines.parts.shelf):
+            return
+        async with (
+            self._archiving.setdefault(sandbox.id, asyncio.Lock()),
+            shelf.workplace() as work,
+        ):
+            async with sandbox.changing:
+                if not is_due():
+                    return
+                name, packed = sandbox.machine.name, work / "archive"
+                await sandbox.machine.swept()
+                with self._capacity.taking_disk(0):
+                    digest = await shelf.pack(self._machines.homes / name, packed)
+            await self._machines.parts.share(sandbox.record.system)
+            await shelf.put(packed, digest)  # a resume need not wait for this
+            async with sandbox.changing:
+                if is_due() and sandbox.machine.name == name:
+                    sandbox.record = await self._store.run(
+                        states.set_archive, sandbox.record, digest
+                    )
+
+    async def _retrieve(self, sandbox: Sandbox) -> None:
+        shelf, name = self._machines.parts.shelf, sandbox.machine.name
+        assert shelf
+        assert sandbox.record.archive
+        with self._capacity.taking_disk(0):
+            await shelf.fetch_folder(sandbox.record.archive, self._machines.homes / name)
+        sandbox.machine = await self._machines.runtime.find(name)
+        await self.settle(sandbox)
+
     def trial(self, sandbox: Sandbox, memory_bytes: int) -> MachineSpec | None:
         """CRIU saves some states that it cannot restore. None if the host lacks the memory."""
         record = sandbox.record
@@ -182,7 +231,7 @@ class Pausing:
         isolation = sandbox.record.system.isolation
         self._machines.isolating.keep(sandbox.team_id, f"sandbox {sandbox.id}", isolation)
         self._capacity.check_size(size, sandbox.record.system.build.shape)
-        with self.quotas.to_run(sandbox, size):
+        async with self.quotas.to_run(sandbox, size):
             policy, how = await self._run_again(sandbox, timeout, keep_memory, size)
         self.forget(sandbox)
         sandbox.pause_note = None
@@ -194,6 +243,8 @@ class Pausing:
     async def _run_again(
         self, sandbox: Sandbox, timeout: int, keep_memory: bool, size: Size
     ) -> tuple[Policy, str | None]:
+        if isinstance(sandbox.machine, Shelved):
+            await self._retrieve(sandbox)
         machine, system = sandbox.machine, sandbox.record.system
         if not (keep_memory and (machine.alive or machine.hibernated)):
             # In the row first, so that the next server would not adopt a half-booted machine.
@@ -210,6 +261,7 @@ class Pausing:
                 name = machine_name(sandbox.id, identify(machine)[1] + 1)
                 mounts = self._machines.hold(sandbox.team_id, sandbox.id, sandbox.record.mounts)
                 spec = self._machines.spec(name, system, size, policy.screen, mounts)
+                await self._machines.prepare(spec)
                 await self._machines.runtime.wake(machine, spec)
                 sandbox.watch()
                 if sandbox.record.rest is Rest.STOPPED:

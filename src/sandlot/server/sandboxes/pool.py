@@ -147,8 +147,11 @@ class Pool:
         system = System(build, saved.agent, saved.trust, saved.disk_mb, saved.isolation)
         name = machine_name(sandbox_id, FIRST_GENERATION)
         spec = self._machines.spec(name, system, size, self._screen)
+        folder, shelf = self._machines.parts.services / build.id, self._machines.parts.shelf
         try:
-            machine = await self._machines.start(spec, self._machines.parts.services / build.id)
+            if shelf and saved.archive:
+                await shelf.fetch_folder(saved.archive, folder)
+            machine = await self._machines.start(spec, folder)
         except SandlotError as error:
             log.warning("the service of %s must start afresh: %s", build.template_name, error)
             return None

@@ -1,70 +1,96 @@
 """Holds each team to its limits. What counts is what a sandbox is promised, not what it uses."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import NamedTuple
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
-from sandlot.server.errors import InvalidArgument, QuotaReached
+from sandlot.server.errors import InvalidArgument, QuotaReached, Unavailable
 from sandlot.server.model import MIB, SECOND, Rest, Size, now
 from sandlot.server.sandboxes.sandbox import Sandbox
+from sandlot.server.store import Store, usage
+from sandlot.server.tasks import uncancelled
 from sandlot.server.teams.directory import Teams
+from sandlot.server.tenancy import Share
 
 _UNITS = "running sandboxes", "CPUs", "MiB of memory", "MiB of disk"
 
 
-class Share(NamedTuple):
-    sandboxes: int = 0
-    cpus: int = 0
-    memory_mb: int = 0
-    disk_mb: int = 0
+def running(size: Size, disk_mb: int) -> Share:
+    return Share(1, size.cpus, size.memory_mb, disk_mb)
 
-    @classmethod
-    def running(cls, size: Size, disk_mb: int) -> "Share":
-        return cls(1, size.cpus, size.memory_mb, disk_mb)
 
-    @classmethod
-    def of(cls, sandbox: Sandbox) -> "Share":
-        record = sandbox.record
-        if record.rest is None:
-            return cls.running(record.size, record.system.disk_mb)
-        cannot_hibernate = record.rest is Rest.FROZEN and sandbox.pause_note
-        return cls(0, 0, record.size.memory_mb if cannot_hibernate else 0, record.system.disk_mb)
+def _share_of(sandbox: Sandbox) -> Share:
+    record = sandbox.record
+    if record.rest is None:
+        return running(record.size, record.system.disk_mb)
+    cannot_hibernate = record.rest is Rest.FROZEN and sandbox.pause_note
+    return Share(0, 0, record.size.memory_mb if cannot_hibernate else 0, record.system.disk_mb)
 
 
 class Quotas:
-    def __init__(self, teams: Teams) -> None:
+    """One server counts what it has in memory. A cluster counts in the database."""
+
+    def __init__(self, teams: Teams, store: Store) -> None:
         self.teams = teams
         self.stored: list[Callable[[str], int]] = []  # each gives a team's bytes of one kind
         self.sandboxes: dict[str, Sandbox] = {}  # the fleet's, which alone changes it
+        self._store = store
         self._claims: list[tuple[str, Share]] = []
 
-    def used(self, team_id: str) -> Share:
-        shares = [Share.of(each) for each in self.sandboxes.values() if each.team_id == team_id]
-        shares += [share for team, share in self._claims if team == team_id]
+    async def used(self, team_id: str, with_disk: bool = True) -> Share:
+        if self._store.shared:
+            shares = [await self._store.read(usage.of_sandboxes, team_id, with_disk)]
+            await self._store.catch_up()  # with what was claimed until a moment ago
+        else:
+            shares = [_share_of(x) for x in self.sandboxes.values() if x.team_id == team_id]
+            shares += [share for team, share in self._claims if team == team_id]
         shares.append(Share(disk_mb=-(-sum(each(team_id) for each in self.stored) // MIB)))
         return Share(*map(sum, zip(*shares, strict=True)))
 
-    @contextmanager
-    def claim(self, team_id: str, wanted: Share, had: Share | None = None) -> Iterator[None]:
+    @asynccontextmanager
+    async def claim(
+        self, team_id: str, wanted: Share, had: Share | None = None
+    ) -> AsyncIterator[None]:
         """Keeps room until the block ends, by when what was claimed must count by itself."""
         limits = self.teams.get(team_id).limits
         most = limits.sandboxes, limits.cpus, limits.memory_mb, limits.disk_mb
         more = Share(*(max(0, a - b) for a, b in zip(wanted, had or Share(), strict=True)))
-        if any(each and limit is not None for each, limit in zip(more, most, strict=True)):
-            for row in zip(_UNITS, most, self.used(team_id), more, wanted, strict=True):
+        is_limited = any(each and limit is not None for each, limit in zip(more, most, strict=True))
+
+        async def check() -> None:
+            used = await self.used(team_id, with_disk=limits.disk_mb is not None)
+            for row in zip(_UNITS, most, used, more, wanted, strict=True):
                 _check(team_id, *row)
-        self._claims.append(claim := (team_id, more))
-        try:
+
+        if not self._store.shared:
+            if is_limited:
+                await check()  # which does not wait
+            self._claims.append(claim := (team_id, more))
+            try:
+                yield
+            finally:
+                self._claims.remove(claim)
+        elif not is_limited:
             yield
-        finally:
-            self._claims.remove(claim)
+        else:
+            store, claim_id = self._store, os.urandom(16).hex()
+            outer = usage.CLAIM.set(claim_id)
+            try:
+                async with store.lock(f"limits of {team_id}"):
+                    await check()
+                    await store.run(usage.claim, claim_id, team_id, store.node, more)
+                yield
+            finally:
+                usage.CLAIM.reset(outer)
+                with suppress(Unavailable):
+                    await uncancelled(store.run(usage.release, claim_id))
 
     def to_run(
         self, sandbox: Sandbox, size: Size, disk_mb: int = 0
-    ) -> AbstractContextManager[None]:
+    ) -> AbstractAsyncContextManager[None]:
         """Claims what it lacks in order to run at that size."""
-        wanted = Share.running(size, disk_mb or sandbox.record.system.disk_mb)
-        return self.claim(sandbox.team_id, wanted, Share.of(sandbox))
+        wanted = running(size, disk_mb or sandbox.record.system.disk_mb)
+        return self.claim(sandbox.team_id, wanted, _share_of(sandbox))
 
     def check_timeout(self, team_id: str, timeout: int) -> None:
         if (most := self.teams.get(team_id).limits.lifetime) is not None and timeout > most:

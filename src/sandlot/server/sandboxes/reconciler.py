@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from sandlot.server.model import SECOND, Spent, now
@@ -12,10 +12,11 @@ from sandlot.server.sandboxes import metrics, states, transcribing
 from sandlot.server.sandboxes.capacity import Capacity
 from sandlot.server.sandboxes.controls import Controls
 from sandlot.server.sandboxes.disk_guard import DiskGuard
-from sandlot.server.sandboxes.fleet import NODE, Fleet
+from sandlot.server.sandboxes.fleet import Fleet
 from sandlot.server.sandboxes.machines import Machines, identify
 from sandlot.server.sandboxes.pausing import Pausing
 from sandlot.server.sandboxes.sandbox import Sandbox
+from sandlot.server.sandboxes.shelved import Shelved
 from sandlot.server.sandboxes.states import EXPIRED, LOST, TIMED_OUT
 from sandlot.server.store import Store
 from sandlot.server.store import sandboxes as rows
@@ -47,6 +48,7 @@ class Reconciler:
         self._guard = guard
         self._hibernate_after = hibernate_after
         self._ends_erased = 0
+        self.may_expire: Callable[[], bool] = lambda: True  # not while nobody could prolong one
 
     async def recover(self) -> None:
         """Adopts what is alive or paused, finishes what was ending, and removes the rest."""
@@ -54,10 +56,12 @@ class Reconciler:
         for machine in await self._machines.runtime.recover():
             sandbox_id, generation = identify(machine)
             found[sandbox_id][generation] = machine
-        for record in await self._store.run(rows.unended, NODE):
+        for record in await self._store.run(rows.unended, self._store.node):
             # A resume renames its machine before the row says so, and a rollback makes a second.
             if current := [each for each in found[record.id] if each >= record.generation]:
                 await self._fleet.adopt(record, found[record.id].pop(min(current)))
+            elif record.archive:
+                await self._fleet.adopt(record, Shelved.machine(record))
             else:
                 await self._store.run(states.finish, record, record.end_reason or LOST, Spent())
         self._machines.strays += [machine for each in found.values() for machine in each.values()]
@@ -81,6 +85,8 @@ class Reconciler:
         return [each for each in self._fleet.sandboxes.values() if not each.paused]
 
     async def _expire(self) -> None:
+        if not self.may_expire():
+            return
         time = now()
         for sandbox in self._fleet.sandboxes.values():
             record = sandbox.record

@@ -16,6 +16,7 @@ from sandlot.server.errors import (
     DiskFull,
     GuestUnresponsive,
     Interrupted,
+    Moving,
     NotFound,
     NotFoundRunning,
     SandboxGone,
@@ -68,6 +69,7 @@ class Sandbox:
         self.pause_note: str | None = None
         self.last_rollback: str | None = None  # its idempotency key
         self.end_reason: str | None = None
+        self.has_left = False  # for another node of the cluster, or for none
         self.cut_off = asyncio.Event()  # set, and replaced, when its connections must end
         self._ending = asyncio.Event()
         self._still: asyncio.Event | None = None  # while there is one, calls wait for it
@@ -134,6 +136,8 @@ class Sandbox:
     async def change(self, verb: str) -> AsyncIterator[None]:
         """Holds `changing`, for a sandbox that has not ended."""
         async with self.changing:
+            if self.has_left:
+                raise Moving(self.id)
             if self.end_reason:
                 raise not_found(self.id, self.end_reason)
             with self.host_failures(verb):

@@ -10,6 +10,8 @@ A machine is made before its row, so a machine without a row is an unfinished cr
 one, and is removed. `ending` is recorded before anything is torn down, so an interrupted end is
 finished and never mistaken for a death. Each step compares and swaps state and generation.
 
+In a cluster, a paused sandbox that has an archive passes between nodes by `release` and `take`.
+
 A pause and a resume are recorded last. Until then the machine may be frozen or running against
 what the row says, and whoever finds it so after a failure makes it match the row.
 
@@ -23,6 +25,7 @@ import sqlalchemy as sa
 
 from sandlot.server.errors import WrongState
 from sandlot.server.model import (
+    NO_NODE,
     SECOND,
     Lifecycle,
     Rest,
@@ -35,13 +38,14 @@ from sandlot.server.model import (
     now,
 )
 from sandlot.server.records import EndedSandbox, EndKind, EventType
-from sandlot.server.store import events, history
+from sandlot.server.store import events, history, usage
 from sandlot.server.store import sandboxes as rows
 
 KILLED = "it was killed on request"
 TIMED_OUT = "it reached its timeout"
 EXPIRED = "it was paused for longer than its retention"
 LOST = "its files were removed from the host, outside Sandlot"
+_NODE_LOST = "its node was lost: "
 _KINDS = {
     KILLED: EndKind.KILLED,
     TIMED_OUT: EndKind.TIMEOUT,
@@ -63,8 +67,12 @@ def _require(swapped: bool, record: SandboxRecord) -> None:
         raise WrongState(f"sandbox {record.id} is no longer {record.state}")
 
 
+def node_lost(node: str) -> str:
+    return f"{_NODE_LOST}{node} stopped answering"
+
+
 def kind_of(reason: str) -> EndKind:
-    return _KINDS.get(reason, EndKind.DIED)
+    return EndKind.LOST if reason.startswith(_NODE_LOST) else _KINDS.get(reason, EndKind.DIED)
 
 
 def _note(connection: sa.Connection, kind: EventType, record: SandboxRecord, **data: Any) -> None:
@@ -96,6 +104,7 @@ def begin(connection: sa.Connection, record: SandboxRecord, parent: str | None =
     """`parent` is the sandbox that it is a fork of."""
     assert record.state is State.RUNNING
     rows.insert(connection, record)
+    usage.settle(connection)
     data = _described(record) | {"endAt": events.moment(record.end_at), "forkOf": parent}
     data["isolation"] = record.system.isolation
     _note(connection, EventType.SANDBOX_CREATED, record, **data)
@@ -115,6 +124,7 @@ def set_end(connection: sa.Connection, record: SandboxRecord, end_at: int) -> Sa
 
 def set_size(connection: sa.Connection, record: SandboxRecord, size: Size) -> SandboxRecord:
     _require(rows.swap(connection, record, cpus=size.cpus, memory_mb=size.memory_mb), record)
+    usage.settle(connection)
     if size != record.size:
         _note(connection, EventType.SANDBOX_UPDATED, record, **_sized(size))
     return replace(record, size=size)
@@ -137,9 +147,12 @@ def set_lifecycle(
     return replace(record, lifecycle=lifecycle, end_at=end_at)
 
 
-def pause(connection: sa.Connection, record: SandboxRecord, rest: Rest) -> SandboxRecord:
+def pause(
+    connection: sa.Connection, record: SandboxRecord, rest: Rest, moving: bool = False
+) -> SandboxRecord:
     assert record.state is State.RUNNING
     plain: dict[str, Any] = {"state": State.PAUSED, "rest": rest, "end_at": now()}
+    plain["resume_until"] = record.end_at if moving else None
     tally = _tally_at(record, plain["end_at"])
     _require(rows.swap(connection, record, tally=asdict(tally), **plain), record)
     _note(connection, EventType.SANDBOX_PAUSED, record, memory=rest is not Rest.STOPPED)
@@ -152,16 +165,62 @@ def set_rest(connection: sa.Connection, record: SandboxRecord, rest: Rest) -> Sa
     return replace(record, rest=rest)
 
 
+def set_archive(connection: sa.Connection, record: SandboxRecord, digest: str) -> SandboxRecord:
+    assert record.state is State.PAUSED
+    _require(rows.swap(connection, record, archive=digest), record)
+    return replace(record, archive=digest)
+
+
+def stay_paused(connection: sa.Connection, record: SandboxRecord) -> SandboxRecord:
+    """It was being moved, and cannot be resumed."""
+    _require(rows.swap(connection, record, resume_until=None), record)
+    return replace(record, resume_until=None)
+
+
+def release(connection: sa.Connection, record: SandboxRecord) -> None:
+    """No node has it then, until one takes it."""
+    assert record.state is State.PAUSED
+    assert record.archive
+    _require(rows.swap(connection, record, node=NO_NODE, expires_at=record.expires_at), record)
+
+
+def take(connection: sa.Connection, sandbox_id: str, node: str) -> SandboxRecord | None:
+    """None unless it was on no node."""
+    record = rows.get(connection, sandbox_id)
+    if (
+        record
+        and record.node == NO_NODE
+        and rows.swap(connection, record, node=node, expires_at=None)
+    ):
+        return rows.get(connection, sandbox_id)  # another node may have had it in between
+    return None
+
+
+def write_off(connection: sa.Connection, node: str) -> None:
+    """Of a lost node's sandboxes, those that are in the blob store live on."""
+    for record in rows.unended(connection, node):
+        if record.archive and record.state is State.PAUSED:
+            release(connection, record)
+        else:
+            finish(connection, record, record.end_reason or node_lost(node), Spent())
+
+
 def run_again(
     connection: sa.Connection, record: SandboxRecord, run: Run, snapshot_id: str | None = None
 ) -> SandboxRecord:
     """After a resume, or a rollback to that snapshot."""
     assert record.state in (State.RUNNING, State.PAUSED)
-    plain: dict[str, Any] = {"state": State.RUNNING, "rest": None}
+    plain: dict[str, Any] = {
+        "state": State.RUNNING,
+        "rest": None,
+        "archive": None,
+        "resume_until": None,
+    }
     plain |= {"generation": run.generation, "end_at": run.end_at}
     columns = plain | asdict(run.size) | rows.system_columns(run.system)
     tally = replace(record.tally, resumed_at=now()) if record.rest else record.tally
     _require(rows.swap(connection, record, tally=asdict(tally), **columns), record)
+    usage.settle(connection)
     if record.rest:
         data = _sized(run.size) | {"endAt": events.moment(run.end_at)}
         _note(connection, EventType.SANDBOX_RESUMED, record, **data)

@@ -99,6 +99,7 @@ class Secrets:
         )
 
         def insert(connection: sa.Connection) -> SecretRecord:
+            rows.lock(connection, team_id)
             if existing := rows.find(connection, team_id, name):
                 if key in existing.recent_keys:
                     return existing
@@ -122,6 +123,7 @@ class Secrets:
         _check_metadata(metadata or {})
 
         def write(connection: sa.Connection) -> SecretRecord:
+            rows.lock(connection, team_id)
             old = _existing(connection, team_id, secret)
             if key in old.recent_keys:
                 return old

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, nullcontext
 from contextvars import copy_context
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
@@ -13,10 +14,11 @@ import sqlalchemy as sa
 from sandlot._local import SetupError
 from sandlot.server.errors import Unavailable
 from sandlot.server.records import Notice
-from sandlot.server.store import events
+from sandlot.server.store import changes, events, ordered, upgrading
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Lock = AbstractAsyncContextManager[None]  # that can be entered again and again
 
 _PRAGMAS = (
     "journal_mode = WAL",
@@ -46,28 +48,34 @@ class Store:
     `read` has a second of each, so that nothing else waits for a long search.
     """
 
+    shared = False  # with other nodes
+    node = "local"
+
     def __init__(self, path: Path) -> None:
+        # Parameters would put sandboxes' variables into error messages, and so into logs.
+        url = sa.URL.create("sqlite", database=str(path))
+        self._open(sa.create_engine(url, hide_parameters=True))
+        sa.event.listen(self._engine, "connect", _configure)
+        sa.event.listen(self._engine, "begin", lambda connection: _raw(connection).execute("BEGIN"))
+        try:
+            self._connection = self._held.enter_context(self._engine.connect())
+            if not self.run_now(upgrading.is_current):
+                self.run_now(upgrading.migrate, path)
+        except (sa.exc.DatabaseError, sqlite3.DatabaseError, Unavailable) as error:
+            raise SetupError(f"cannot open {path}: {getattr(error, 'orig', error)}") from error
+
+    def _open(self, engine: sa.Engine) -> None:
         # Called on the store's thread, with the events that were committed.
         self.on_events: Callable[[list[Notice]], object] | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
         self._reading = ThreadPoolExecutor(1, thread_name_prefix="store-reader")
-        # Parameters would put sandboxes' variables into error messages, and so into logs.
-        self._engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(path)), hide_parameters=True
-        )
-        sa.event.listen(self._engine, "connect", _configure)
-        sa.event.listen(self._engine, "begin", lambda connection: _raw(connection).execute("BEGIN"))
-        try:
-            self._connection = self._engine.connect()
-            if not self.run_now(_is_current):
-                self.run_now(_migrate, path)
-        except (sa.exc.DatabaseError, sqlite3.DatabaseError, Unavailable) as error:
-            raise SetupError(f"cannot open {path}: {getattr(error, 'orig', error)}") from error
+        self._engine = engine
+        self._held = ExitStack()
 
     def close(self) -> None:
         self._reading.shutdown()
         self._thread.shutdown()
-        self._connection.close()
+        self._held.close()
         self._engine.dispose()
 
     def _transact(
@@ -76,13 +84,24 @@ class Store:
         try:
             with self._connection.begin():
                 result = query(self._connection, *args, **kwargs)
+                ordered.flush(self._connection)
         except sa.exc.OperationalError as error:
             raise Unavailable(f"the server's database failed: {error.orig}") from error
         finally:
+            ordered.discard(self._connection.info)
             added = self._connection.info.pop(events.ADDED, None)
         if added and (announce := self.on_events):
             announce(added)
         return result
+
+    def _read(
+        self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        try:
+            with self._engine.connect() as connection:
+                return query(connection, *args, **kwargs)
+        except sa.exc.OperationalError as error:
+            raise Unavailable(f"the server's database failed: {error.orig}") from error
 
     def run_now(
         self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -104,15 +123,9 @@ class Store:
         self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """For a query that changes nothing. It sees every commit that has finished."""
-
-        def read() -> T:
-            try:
-                with self._engine.connect() as connection:
-                    return query(connection, *args, **kwargs)
-            except sa.exc.OperationalError as error:
-                raise Unavailable(f"the server's database failed: {error.orig}") from error
-
-        return await asyncio.get_running_loop().run_in_executor(self._reading, read)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._reading, lambda: self._read(query, *args, **kwargs)
+        )
 
     async def run_durably(
         self, query: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -140,26 +153,21 @@ class Store:
         except sqlite3.OperationalError as error:
             raise Unavailable(f"the server's database failed: {error}") from error
 
+    def lock(self, name: str) -> Lock:
+        """For changing what is kept in memory too. In a cluster, it holds across the nodes."""
+        return asyncio.Lock()
 
-def _is_current(connection: sa.Connection) -> bool:
-    """Each migration's file is named for its revision, as v0001_sandboxes.py is for 0001."""
-    if not sa.inspect(connection).has_table("alembic_version"):
-        return False
-    newest = max(Path(__file__).parent.glob("migrations/versions/v*.py")).name[1:].partition("_")[0]
-    return connection.scalars(sa.text("SELECT version_num FROM alembic_version")).all() == [newest]
+    def exclusively(self, name: str) -> AbstractContextManager[None]:
+        """As `lock`, for start-up. It blocks."""
+        return nullcontext()
 
+    def follow(
+        self,
+        kind: changes.Kind,
+        load: Callable[[sa.Connection, changes.Subjects], T],
+        apply: Callable[[T, changes.Subjects], object],
+    ) -> None:
+        """Has `catch_up` bring in what other nodes have changed. One server has no others."""
 
-def _migrate(connection: sa.Connection, path: Path) -> None:
-    # Alembic would be a tenth of every start.
-    from alembic import command
-    from alembic.config import Config
-    from alembic.util import CommandError
-
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "sandlot.server.store:migrations")
-    try:
-        command.upgrade(config, "head")
-    except CommandError as error:
-        raise SetupError(
-            f"{path} was written by a newer Sandlot ({error})", "Upgrade this one."
-        ) from error
+    async def catch_up(self) -> None:
+        """Returns once every change that was committed before the call has been applied."""

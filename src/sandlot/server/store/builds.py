@@ -18,7 +18,7 @@ from sandlot.server.model import (
     Service,
     Shape,
 )
-from sandlot.server.store.schema import build_logs, builds, templates
+from sandlot.server.store.schema import build_logs, builds, storable, templates
 
 _NAMED = sa.select(builds, templates.c.name).join(templates).order_by(builds.c.created_at)
 
@@ -35,9 +35,10 @@ def put(connection: sa.Connection, record: BuildRecord) -> None:
         "authorities": asdict(build.authorities),
         "service": build.service and asdict(build.service),
         "saved": build.saved and asdict(build.saved),
+        "sizes": build.sizes,
         "failure": record.failure and asdict(record.failure),
     }
-    plain = "status", "created_at", "updated_at", "tags", "idempotency_key"
+    plain = "status", "created_at", "updated_at", "tags", "idempotency_key", "node"
     row |= {name: getattr(record, name) for name in plain}
     if not connection.execute(builds.update().where(builds.c.id == build.id), row).rowcount:
         connection.execute(builds.insert(), row | {"id": build.id})
@@ -56,6 +57,7 @@ def _build(row: sa.Row[*tuple[Any, ...]]) -> Build:
         authorities=Authorities(**row.authorities or {}),
         service=row.service and Service(**row.service | commands),
         saved=row.saved and Saved(**_typed(row.saved)),
+        sizes=tuple(row.sizes or ()),
     )
 
 
@@ -68,7 +70,7 @@ def _failure(stored: dict[str, Any]) -> BuildFailure:
     return BuildFailure(stored["message"], stored["step"], lines)
 
 
-def records(connection: sa.Connection) -> list[BuildRecord]:
+def records(connection: sa.Connection, *only: sa.ColumnElement[bool]) -> list[BuildRecord]:
     """All but the retired, oldest first."""
     return [
         BuildRecord(
@@ -77,15 +79,19 @@ def records(connection: sa.Connection) -> list[BuildRecord]:
             tags=tuple(row.tags or ["default"]),
             failure=row.failure and _failure(row.failure),
             idempotency_key=row.idempotency_key,
+            node=row.node,
         )
-        for row in connection.execute(_NAMED.where(builds.c.status != BuildStatus.RETIRED))
+        for row in connection.execute(_NAMED.where(builds.c.status != BuildStatus.RETIRED, *only))
     ]
 
 
 def add_lines(
     connection: sa.Connection, build: str, first: int, lines: Sequence[BuildLine]
 ) -> None:
-    rows = [asdict(x) | {"build_id": build, "number": n} for n, x in enumerate(lines, first)]
+    rows = [
+        asdict(x) | {"build_id": build, "number": n, "message": storable(x.message)}
+        for n, x in enumerate(lines, first)
+    ]
     connection.execute(build_logs.insert(), rows)
 
 

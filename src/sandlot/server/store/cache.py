@@ -1,4 +1,4 @@
-"""The build cache's rows."""
+"""The build cache's rows. In a cluster each node's keys begin with its `prefix`."""
 
 from collections.abc import Collection
 from dataclasses import asdict
@@ -9,16 +9,17 @@ from sandlot.server.model import CacheEntry
 from sandlot.server.store.schema import build_cache
 
 
-def load(connection: sa.Connection) -> list[CacheEntry]:
-    rows = connection.execute(sa.select(build_cache).order_by(build_cache.c.used_at))
-    return [CacheEntry(**row) for row in rows.mappings()]
+def load(connection: sa.Connection, prefix: str = "") -> list[CacheEntry]:
+    ours = sa.select(build_cache).where(build_cache.c.key.startswith(prefix, autoescape=True))
+    rows = connection.execute(ours.order_by(build_cache.c.used_at)).mappings()
+    return [CacheEntry(**{**row, "key": row["key"].removeprefix(prefix)}) for row in rows]
 
 
-def put(connection: sa.Connection, entries: Collection[CacheEntry]) -> None:
-    delete(connection, [each.key for each in entries])
-    connection.execute(build_cache.insert(), [*map(asdict, entries)])
+def put(connection: sa.Connection, entries: Collection[CacheEntry], prefix: str = "") -> None:
+    delete(connection, [each.key for each in entries], prefix)
+    connection.execute(build_cache.insert(), [asdict(x) | {"key": prefix + x.key} for x in entries])
 
 
-def delete(connection: sa.Connection, keys: Collection[str]) -> None:
+def delete(connection: sa.Connection, keys: Collection[str], prefix: str = "") -> None:
     query = build_cache.delete().where(build_cache.c.key == sa.bindparam("gone"))
-    connection.execute(query, [{"gone": key} for key in keys])
+    connection.execute(query, [{"gone": prefix + key} for key in keys])

@@ -10,6 +10,7 @@ from sandlot.server.calls import CALL
 from sandlot.server.errors import InvalidArgument
 from sandlot.server.model import now
 from sandlot.server.records import Event, EventFilter, EventType, Notice
+from sandlot.server.store import ordered
 from sandlot.server.store.schema import events, teams
 
 ADDED = "sandlot.events"  # in a connection's `info`: a Notice of each in this transaction
@@ -17,8 +18,6 @@ ADDED = "sandlot.events"  # in a connection's `info`: a Notice of each in this t
 _ADMINISTRATIVE = [each for each in EventType if each.startswith(("team.", "key.", "history."))]
 
 _c = events.c
-_INSERT = events.insert()
-_NEWEST = sa.text("SELECT seq FROM sqlite_sequence WHERE name = 'events'")
 
 
 def moment(time: int) -> str:
@@ -38,13 +37,14 @@ def add(
     call = CALL.get()
     row = {"time": now(), "type": kind.value, "team_id": team_id, "subject": subject, "data": data}
     by = {"key_id": call and call.key_id, "request_id": call and call.request_id}
-    connection.execute(_INSERT, row | by)
+    ordered.add(connection, events, row | by)
     connection.info.setdefault(ADDED, []).append(Notice(team_id, kind, subject))
 
 
 def newest(connection: sa.Connection) -> int:
     """The last id that was given, though its event may have been deleted since."""
-    return connection.scalar(_NEWEST) or 0
+    ordered.flush(connection)
+    return ordered.last(connection, events)
 
 
 def _matching(wanted: EventFilter) -> sa.Select[*tuple[Any, ...]]:
@@ -67,7 +67,7 @@ def after(
             f"the cursor {cursor} is beyond the newest event: it is another server's, or an older "
             "backup was restored. Start again without a cursor, or from 0"
         )
-    select = _matching(wanted).where(_c.id > cursor).order_by(_c.id).limit(limit)
+    select = _matching(wanted).where(_c.id > cursor, _c.id <= last).order_by(_c.id).limit(limit)
     found = [Event(**row) for row in connection.execute(select).mappings()]
     return found, found[-1].id if len(found) == limit else last
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import sqlalchemy as sa
 
 from sandlot.server.records import EventType
-from sandlot.server.store import callers, events, webhooks
+from sandlot.server.store import callers, changes, events, webhooks
 from sandlot.server.store.schema import api_keys
 from sandlot.server.tenancy import ApiKey
 
@@ -22,6 +22,7 @@ def insert(connection: sa.Connection, key: ApiKey) -> None:
     callers.key_id(connection)
     connection.execute(api_keys.insert(), asdict(key))
     data = {"name": key.name, "admin": key.admin}
+    changes.note(connection, "keys", key.id)
     events.add(connection, EventType.KEY_CREATED, key.team_id, key.id, data)
 
 
@@ -37,10 +38,13 @@ def put(connection: sa.Connection, key: ApiKey) -> None:
 
 def delete(connection: sa.Connection, key: ApiKey) -> None:
     if connection.execute(api_keys.delete().where(_c.id == key.id)).rowcount:
+        changes.note(connection, "keys", key.id)
         events.add(connection, EventType.KEY_REVOKED, key.team_id, key.id, {"name": key.name})
         webhooks.delete_made_by(connection, key.id)
 
 
 def note_use(connection: sa.Connection, times: Mapping[str, int]) -> None:
-    for key_id, time in times.items():
-        connection.execute(api_keys.update().where(_c.id == key_id), {"used_at": time})
+    for key_id, time in sorted(times.items()):  # in one order, or two nodes could deadlock
+        earlier = sa.func.coalesce(_c.used_at, 0) < time
+        connection.execute(api_keys.update().where(_c.id == key_id, earlier), {"used_at": time})
+    changes.note(connection, "keys", "")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import sqlalchemy as sa
 
 from sandlot.server.model import LogEntry
-from sandlot.server.store.schema import sandbox_logs, sandboxes
+from sandlot.server.store.schema import sandbox_logs, sandboxes, storable
 
 MAX_ENTRIES = 1000
 
@@ -20,7 +20,12 @@ def append(connection: sa.Connection, entries: Mapping[str, Iterable[LogEntry]])
     for sandbox_id, batch in entries.items():
         if connection.scalar(_EXISTS, {"sandbox": sandbox_id}):
             rows = [
-                {"sandbox_id": sandbox_id, "time": e.time, "level": e.level, "message": e.message}
+                {
+                    "sandbox_id": sandbox_id,
+                    "time": e.time,
+                    "level": e.level,
+                    "message": storable(e.message),
+                }
                 for e in batch
             ]
             connection.execute(sandbox_logs.insert(), rows)

@@ -1,6 +1,7 @@
 """Sandboxes' rows. Only `sandboxes.states` may call the functions that set a state."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
@@ -8,6 +9,7 @@ import sqlalchemy as sa
 
 from sandlot.server.isolation import Isolation
 from sandlot.server.model import (
+    NO_NODE,
     Alias,
     Build,
     Lifecycle,
@@ -25,6 +27,8 @@ from sandlot.server.store.schema import builds, sandbox_metadata, sandboxes, tem
 
 _c = sandboxes.c
 _TIMEOUT_IF_UNRECORDED = 300
+_OWNER = sa.select(_c.node).where(_c.id == sa.bindparam("sandbox"), _c.state != State.ENDED)
+_MOST_IDS = 1000  # in one query
 
 
 def system_columns(system: System) -> dict[str, object]:
@@ -68,11 +72,12 @@ def insert(connection: sa.Connection, record: SandboxRecord) -> None:
 
 
 def _unchanged(record: SandboxRecord) -> sa.ColumnElement[bool]:
-    return sa.and_(_c.id == record.id, _c.generation == record.generation, _c.state == record.state)
+    run = _c.generation == record.generation, _c.state == record.state
+    return sa.and_(_c.id == record.id, _c.node == record.node, *run)
 
 
 def swap(connection: sa.Connection, record: SandboxRecord, **changes: object) -> bool:
-    """Changes a row only if its state and generation are still those of `record`."""
+    """Changes a row only if its node, state and generation are still those of `record`."""
     return connection.execute(sandboxes.update().where(_unchanged(record)), changes).rowcount == 1
 
 
@@ -94,6 +99,44 @@ def get(connection: sa.Connection, sandbox_id: str) -> SandboxRecord | None:
 
 def unended(connection: sa.Connection, node: str) -> list[SandboxRecord]:
     return _load(connection, sa.select(sandboxes).where(_c.node == node, _c.state != State.ENDED))
+
+
+def owner(connection: sa.Connection, sandbox_id: str) -> str | None:
+    """None unless it is running, paused or ending."""
+    node: str | None = connection.scalar(_OWNER, {"sandbox": sandbox_id})
+    return node
+
+
+def owners(connection: sa.Connection, ids: Collection[str]) -> dict[str, str]:
+    running = sa.select(_c.id, _c.node).where(_c.id.in_(ids), _c.state == State.RUNNING)
+    return {row.id: row.node for row in connection.execute(running)}
+
+
+def made_by(connection: sa.Connection, team_id: str, key: str) -> str | None:
+    select = sa.select(_c.id).where(_c.team_id == team_id, _c.idempotency_key == key)
+    sandbox_id: str | None = connection.scalar(select)
+    return sandbox_id
+
+
+def ids_on(connection: sa.Connection, node: str | None) -> set[str]:
+    """For None, those on any node."""
+    where = _c.node != NO_NODE if node is None else _c.node == node
+    return set(connection.scalars(sa.select(_c.id).where(where, _c.state != State.ENDED)))
+
+
+def awaiting_a_node(connection: sa.Connection, time: int, limit: int) -> list[str]:
+    """Those that are on their way to another, and those whose retention has run out by then."""
+    due = sa.or_(_c.resume_until.is_not(None), _c.expires_at <= time)
+    select = sa.select(_c.id).where(_c.node == NO_NODE, due)
+    return [*connection.scalars(select.order_by(sa.func.random()).limit(limit))]
+
+
+def count_from(connection: sa.Connection, template_id: str) -> int:
+    built = _c.build_id.in_(sa.select(builds.c.id).where(builds.c.template_id == template_id))
+    live = _c.state.in_([State.RUNNING, State.PAUSED])
+    return (
+        connection.scalar(sa.select(sa.func.count()).where(built, live, _c.alias_id.is_(None))) or 0
+    )
 
 
 def search(connection: sa.Connection, query: SandboxQuery) -> list[SandboxRecord]:
@@ -124,7 +167,8 @@ def _load(connection: sa.Connection, select: sa.Select[*tuple[Any, ...]]) -> lis
         return []
     builds_by_id = build_rows.load(connection, {row.build_id for row in rows})
     metadata: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    chosen = sandbox_metadata.c.sandbox_id.in_(select.with_only_columns(_c.id))
+    ids = [row.id for row in rows] if len(rows) <= _MOST_IDS else select.with_only_columns(_c.id)
+    chosen = sandbox_metadata.c.sandbox_id.in_(ids)
     for pair in connection.execute(sa.select(sandbox_metadata).where(chosen)):
         metadata[pair.sandbox_id][pair.key] = pair.value
     return [
@@ -152,6 +196,8 @@ def _load(connection: sa.Connection, select: sa.Select[*tuple[Any, ...]]) -> lis
             alias=Alias(row.alias_id, row.alias_name) if row.alias_id else None,
             tally=Tally(**row.tally or {}),
             transcript=row.transcript,
+            archive=row.archive,
+            resume_until=row.resume_until,
         )
         for row in rows
     ]

@@ -5,6 +5,17 @@ import sqlalchemy as sa
 metadata = sa.MetaData()
 _SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
+
+def storable(text: str) -> str:
+    """Of what a guest has said. PostgreSQL's text cannot hold a NUL."""
+    return text.replace("\0", "\ufffd")
+
+
+def _where_set(column: str) -> sa.Index:
+    some = sa.text(f"{column} IS NOT NULL")
+    return sa.Index(f"sandboxes_by_{column}", column, sqlite_where=some, postgresql_where=some)
+
+
 teams = sa.Table(
     "teams",
     metadata,
@@ -61,6 +72,8 @@ builds = sa.Table(
     sa.Column("saved", sa.JSON),
     sa.Column("tags", sa.JSON),
     sa.Column("failure", sa.JSON),
+    sa.Column("node", sa.String),  # on which it ran
+    sa.Column("sizes", sa.JSON),
     sa.Column("idempotency_key", sa.String),
 )
 
@@ -126,6 +139,13 @@ sandboxes = sa.Table(
     sa.Column("tally", sa.JSON),
     sa.Column("transcript", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("isolation", sa.String, nullable=False, server_default="container"),
+    sa.Column("archive", sa.String),
+    sa.Column("expires_at", sa.BigInteger),  # only while no node has it
+    sa.Column("resume_until", sa.BigInteger),
+    sa.Index("sandboxes_by_age", "team_id", "started_at", "id"),
+    sa.Index("sandboxes_by_node", "node"),
+    sa.Index("sandboxes_by_build", "build_id"),
+    *map(_where_set, ("expires_at", "resume_until")),
     sa.Index("sandboxes_by_start", "team_id", "state", "started_at", "id"),
     sa.Index("sandboxes_by_end", "state", "end_at"),
     sa.Index("sandboxes_by_idempotency_key", "team_id", "idempotency_key", unique=True),
@@ -175,6 +195,9 @@ volumes = sa.Table(
     sa.Column("size_mb", sa.Integer, nullable=False),
     sa.Column("created_at", sa.BigInteger, nullable=False),
     sa.Column("idempotency_key", sa.String),
+    sa.Column("archive", sa.String),  # of an image that was imported, until it is first used
+    sa.Column("node", sa.String),  # that alone may mount it
+    sa.Column("seized", sa.Boolean, nullable=False, server_default=sa.false()),  # from a lost node
     sa.Index("volumes_by_name", "team_id", "name", unique=True),
 )
 
@@ -198,6 +221,7 @@ snapshots = sa.Table(
     sa.Column("created_at", sa.BigInteger, nullable=False),
     sa.Column("idempotency_key", sa.String),
     sa.Column("isolation", sa.String, nullable=False, server_default="container"),
+    sa.Column("archive", sa.String),
     sa.Index("snapshots_by_name", "team_id", "name", unique=True),
 )
 
@@ -271,4 +295,66 @@ transcripts = sa.Table(
     sa.Column("call", sa.String),  # by which a repeated request is known
     sa.Column("data", sa.JSON, nullable=False),
     sa.Index("transcripts_by_sandbox", "sandbox_id", "kind", "call"),
+)
+
+# The rest are used in a cluster alone.
+
+nodes = sa.Table(
+    "nodes",
+    metadata,
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("seen_at", sa.BigInteger, nullable=False),  # by the database's clock
+    sa.Column("report", sa.JSON, nullable=False),
+)
+
+counters = sa.Table(
+    "counters",
+    metadata,
+    sa.Column("name", sa.String, primary_key=True),  # of the table whose last id it is
+    sa.Column("value", sa.BigInteger, nullable=False),
+)
+
+changes = sa.Table(
+    "changes",
+    metadata,
+    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("time", sa.BigInteger, nullable=False),
+    sa.Column("kind", sa.String, nullable=False),
+    sa.Column("subject", sa.String, nullable=False),
+)
+
+claims = sa.Table(
+    "claims",
+    metadata,
+    sa.Column("id", sa.String, primary_key=True),
+    sa.Column("team_id", sa.String, nullable=False),
+    sa.Column("node", sa.String, nullable=False),
+    sa.Column("time", sa.BigInteger, nullable=False),
+    *(
+        sa.Column(x, sa.BigInteger, nullable=False)
+        for x in ("count", "cpus", "memory_mb", "disk_mb")
+    ),
+)
+
+rates = sa.Table(
+    "rates",
+    metadata,
+    sa.Column("team_id", sa.String, primary_key=True),
+    sa.Column("spent", sa.Double, nullable=False),
+    sa.Column("time", sa.BigInteger, nullable=False),
+)
+
+blobs = sa.Table(
+    "blobs",
+    metadata,
+    sa.Column("digest", sa.String, primary_key=True),
+    sa.Column("used_at", sa.BigInteger, nullable=False),
+)
+
+shared_values = sa.Table(
+    "shared_values",
+    metadata,
+    sa.Column("kind", sa.String, primary_key=True),
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("value", sa.JSON, nullable=False),
 )

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sandlot.server.model import SecretRecord
 from sandlot.server.records import EventType
 from sandlot.server.store import events
-from sandlot.server.store.schema import secrets
+from sandlot.server.store.schema import secrets, teams
 
 _c = secrets.c
 
@@ -22,6 +22,12 @@ def find(connection: sa.Connection, team_id: str, id_or_name: str) -> SecretReco
     return next(
         iter(_load(connection, sa.select(secrets).where(_c.team_id == team_id, named))), None
     )
+
+
+def lock(connection: sa.Connection, team_id: str) -> None:
+    """Another node's write to this team's secrets waits for the transaction's end."""
+    team = sa.select(teams.c.id).where(teams.c.id == team_id)
+    connection.execute(team.with_for_update(key_share=True)).close()
 
 
 def page(connection: sa.Connection, team_id: str, after: str, limit: int) -> list[SecretRecord]:

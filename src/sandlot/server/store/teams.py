@@ -8,7 +8,7 @@ from sandlot.server.errors import WrongState
 from sandlot.server.isolation import Isolation
 from sandlot.server.model import State
 from sandlot.server.records import EventType
-from sandlot.server.store import events, keys, schema
+from sandlot.server.store import changes, events, keys, schema
 from sandlot.server.store.schema import teams
 from sandlot.server.tenancy import Limits, Team
 
@@ -44,6 +44,7 @@ def put(connection: sa.Connection, team: Team) -> None:
         kind, named = EventType.TEAM_CREATED, {"id": team.id, "name": team.id}
         connection.execute(teams.insert(), row | named | {"created_at": team.created_at})
     data = row | {"limits": {LIMIT_NAMES[name]: value for name, value in limits.items()}}
+    changes.note(connection, "teams", team.id)
     events.add(connection, kind, team.id, team.id, data)
 
 
@@ -70,4 +71,5 @@ def delete(connection: sa.Connection, team_id: str) -> None:
     connection.execute(transcripts.delete().where(transcripts.c.sandbox_id.in_(ended)))
     connection.execute(history.delete().where(history.c.team_id == team_id))
     connection.execute(teams.delete().where(teams.c.id == team_id))
+    changes.note(connection, "teams", team_id)
     events.add(connection, EventType.TEAM_DELETED, team_id, team_id, {})

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 import sqlalchemy as sa
 
 from sandlot.server.records import EventType, Webhook
-from sandlot.server.store import callers, events
+from sandlot.server.store import callers, changes, events
 from sandlot.server.store.schema import webhooks
 
 _c = webhooks.c
@@ -19,6 +19,7 @@ def load(connection: sa.Connection, *only: sa.ColumnElement[bool]) -> list[Webho
 def insert(connection: sa.Connection, webhook: Webhook, origin: str) -> Webhook:
     """It begins with the next event."""
     data = {"origin": origin, "types": webhook.types, "allTeams": webhook.all_teams}
+    changes.note(connection, "webhooks", webhook.id)
     events.add(connection, EventType.WEBHOOK_CREATED, webhook.team_id, webhook.id, data)
     webhook = replace(webhook, cursor=events.newest(connection), key_id=callers.key_id(connection))
     connection.execute(webhooks.insert(), asdict(webhook))
@@ -35,6 +36,7 @@ def advance(connection: sa.Connection, webhook_id: str, cursor: int) -> None:
 
 def delete(connection: sa.Connection, webhook: Webhook) -> None:
     if connection.execute(webhooks.delete().where(_c.id == webhook.id)).rowcount:
+        changes.note(connection, "webhooks", webhook.id)
         events.add(connection, EventType.WEBHOOK_DELETED, webhook.team_id, webhook.id, {})
 
 

@@ -1,6 +1,5 @@
 """The teams there are. Each change is stored before it is seen."""
 
-import asyncio
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -22,12 +21,19 @@ class Teams:
 
     def __init__(self, store: Store) -> None:
         self.on_delete: list[Callable[[str], object]] = []
-        self.changing = asyncio.Lock()
+        self.changing = store.lock("teams")
         self._store = store
         self._all = {each.id: each for each in store.run_now(rows.load)}
+        store.follow("teams", lambda connection, _: rows.load(connection), self._replace_all)
         if DEFAULT_TEAM not in self._all:
             self._all[DEFAULT_TEAM] = Team(DEFAULT_TEAM, now())
             store.run_now(rows.put, self._all[DEFAULT_TEAM])
+
+    def _replace_all(self, teams: list[Team], _changed: object) -> None:
+        before, self._all = self._all, {each.id: each for each in teams}
+        for team_id in before.keys() - self._all.keys():
+            for forget in self.on_delete:
+                forget(team_id)
 
     def all(self) -> list[Team]:
         return sorted(self._all.values(), key=lambda each: each.id)

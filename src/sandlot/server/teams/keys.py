@@ -4,6 +4,7 @@ import hashlib
 import os
 import secrets
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sandlot._local import SetupError
 from sandlot.server.calls import CALL
@@ -19,8 +20,8 @@ from sandlot.server.model import now
 from sandlot.server.store import Store
 from sandlot.server.store import keys as rows
 from sandlot.server.teams.directory import Teams
-from sandlot.server.teams.passes import Passes
-from sandlot.server.teams.rates import Rates
+from sandlot.server.teams.passes import Passes, SharedSessions
+from sandlot.server.teams.rates import Rates, spend_across_nodes
 from sandlot.server.tenancy import DEFAULT_TEAM, ApiKey
 
 MAX_KEYS = 1000  # of a team
@@ -70,13 +71,18 @@ class Keys:
         self._teams = teams
         self._rates = Rates()
         self.tickets = Passes("ticket_", seconds=120, per_key=16)
-        self.sessions = Passes("session_", seconds=12 * 3600, per_key=64)
+        sessions = partial(SharedSessions, store) if store.shared else Passes
+        self.sessions: Passes = sessions("session_", seconds=12 * 3600, per_key=64)
         local = _record(_local_key(folder), _LOCAL_KEY, DEFAULT_TEAM, _LOCAL_KEY, admin=True)
         store.run_now(rows.put, local)
-        self._by_digest = {each.digest: each for each in store.run_now(rows.load)}
+        self._replace_all(store.run_now(rows.load), None)
+        store.follow("keys", lambda connection, _: rows.load(connection), self._replace_all)
         self._used: dict[str, int] = {}  # by id
         self._unsaved: set[str] = set()
         teams.on_delete.append(self._forget_team)
+
+    def _replace_all(self, keys: list[ApiKey], _changed: object) -> None:
+        self._by_digest = {each.digest: each for each in keys}
 
     def _forget_team(self, team_id: str) -> None:
         self._by_digest = {x.digest: x for x in self._by_digest.values() if x.team_id != team_id}
@@ -114,7 +120,8 @@ class Keys:
             call.key_id, call.team_id = key.id, key.team_id
         self._used[key.id] = now()
         self._unsaved.add(key.id)
-        if not key.admin:  # who could otherwise not raise a limit that was set too low
+        # An administrator could otherwise not raise a limit that was set too low.
+        if not (key.admin or self._store.shared):
             self._rates.spend(self._teams.get(key.team_id))
         if caller.team_id != key.team_id:
             caller.require_admin("act for another team")
@@ -125,10 +132,19 @@ class Keys:
             self.tickets.end(given)
         return caller
 
+    async def admit_to_cluster(self, headers: dict[bytes, bytes]) -> Caller:
+        """At the node where a request arrives. The one that serves it calls `admit` too."""
+        if not (caller := self.admit(headers)).key.admin:
+            await spend_across_nodes(self._store, self._teams.get(caller.key.team_id))
+        return caller
+
     def of_team(self, team_id: str | None) -> list[ApiKey]:
         """Of all teams for None. Oldest first."""
         found = (each for each in self._by_digest.values() if team_id in (None, each.team_id))
-        return [replace(each, used_at=self._used.get(each.id, each.used_at)) for each in found]
+        return [
+            replace(each, used_at=max(self._used.get(each.id, 0), each.used_at or 0) or None)
+            for each in found
+        ]
 
     async def create(self, team_id: str, name: str, admin: bool) -> tuple[ApiKey, str]:
         """Returns the key itself too, which nothing keeps."""

@@ -2,10 +2,12 @@
 
 import hashlib
 import secrets
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
 
 from sandlot.server.model import SECOND, now
+from sandlot.server.store import Store, values
 
 
 class Pass(NamedTuple):
@@ -24,10 +26,15 @@ class Passes:
         self._seconds = seconds
         self._per_key = per_key
         self._clock = clock
-        self._issued: dict[bytes, Pass] = {}  # oldest first
+        self._issued: dict[str, Pass] = {}  # oldest first
 
     def __len__(self) -> int:
         return len(self._issued)
+
+    @asynccontextmanager
+    async def changing(self) -> AsyncIterator[None]:
+        """Goes around `issue` and `end`."""
+        yield
 
     def issue(self, key_digest: str, team_id: str) -> tuple[str, Pass]:
         """A key that has too many loses its own oldest, and never another key's."""
@@ -52,5 +59,30 @@ class Passes:
         self._issued.pop(_hash(secret), None)
 
 
-def _hash(secret: bytes) -> bytes:
-    return hashlib.sha256(secret).digest()
+class SharedSessions(Passes):
+    """In a cluster, the database has them too."""
+
+    def __init__(self, store: Store, prefix: str, seconds: int, per_key: int) -> None:
+        super().__init__(prefix, seconds, per_key)
+        self._store = store
+        self._changing = store.lock("sessions")
+        self._replace_all(store.run_now(values.load, "sessions"), None)
+        store.follow("sessions", lambda each, _: values.load(each, "sessions"), self._replace_all)
+
+    def _replace_all(self, stored: dict[str, Any], _changed: object) -> None:
+        passes = ((digest, Pass(*fields)) for digest, fields in stored.items())
+        self._issued = dict(sorted(passes, key=lambda each: each[1].expires_at))
+
+    @asynccontextmanager
+    async def changing(self) -> AsyncIterator[None]:
+        async with self._changing:
+            before = dict(self._issued)
+            yield
+            after, self._issued = self._issued, before
+            added = {x: each for x, each in after.items() if x not in before}
+            await self._store.run(values.change, "sessions", added, before.keys() - after.keys())
+            self._issued = after
+
+
+def _hash(secret: bytes) -> str:
+    return hashlib.sha256(secret).hexdigest()

@@ -31,7 +31,7 @@ class Tokens:
         digest = hmac.digest(self._key, f"{purpose}:{subject}".encode(), "sha256").hex()
         return f"{subject}_{digest}" if purpose in ("access", "volume") else digest
 
-    def key(self, purpose: Literal["sealing", "placeholders"]) -> bytes:
+    def key(self, purpose: Literal["sealing", "placeholders", "peers"]) -> bytes:
         return hmac.digest(self._key, f"key:{purpose}".encode(), "sha256")
 
     @staticmethod

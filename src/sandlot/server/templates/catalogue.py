@@ -1,13 +1,12 @@
 """Templates, their builds and their tags. Each change is stored before it is seen."""
 
-import asyncio
 import secrets
 import string
 import uuid
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from sandlot.server.errors import (
     InvalidArgument,
@@ -34,7 +33,7 @@ from sandlot.server.templates.names import BASE, DEFAULT_TAG
 MAX_TEMPLATES = 10_000  # of a team
 MAX_TAGS = 1000  # of a template
 MAX_UNFINISHED = 2000  # builds of a team
-_FAILURES_KEPT = 3600 * SECOND
+_FAILURES_KEPT = _IN_USE_ELSEWHERE = 3600 * SECOND
 
 
 def _missing(reference: str, why: str = "") -> NotFound:
@@ -50,8 +49,21 @@ class Templates:
         self._by_id = {each.id: each for each in store.run_now(rows.load)}
         self._by_name = {(each.team_id, each.name): each for each in self._by_id.values()}
         self._held: Counter[str] = Counter()
-        self._spawned: set[str] = set()
-        self._changing = asyncio.Lock()
+        self._spawned: Counter[str] = Counter()  # since they were last stored
+        self._changing = store.lock("templates")
+        store.follow("templates", rows.load, self._reload)
+
+    def _reload(self, found: list[Template], ids: set[str] | None) -> None:
+        fresh = {each.id: each for each in found}
+        for template_id in (self._by_id.keys() if ids is None else ids) - fresh.keys():
+            if gone := self._by_id.pop(template_id, None):
+                del self._by_name[gone.team_id, gone.name]
+        for new in found:
+            new.spawn_count += self._spawned[new.id]
+            template = self._by_id.setdefault(new.id, new)  # whoever holds it sees the change
+            for each in fields(Template):
+                setattr(template, each.name, getattr(new, each.name))
+            self._by_name[template.team_id, template.name] = template
 
     @property
     def has_base(self) -> bool:
@@ -124,10 +136,13 @@ class Templates:
             self._held -= Counter([build.id])
 
     def note_spawn(self, build: Build) -> None:
-        template = self._by_id[build.template_id]
-        template.spawn_count += 1
-        template.last_spawned_at = now()
-        self._spawned.add(template.id)
+        if template := self._by_id.get(build.template_id):  # another node may have deleted it
+            template.spawn_count += 1
+            template.last_spawned_at = now()
+            self._spawned[template.id] += 1
+
+    def is_held(self, build: Build) -> bool:
+        return build.id in self._held
 
     def add_at_start(self, build: Build) -> None:
         """One of the server's own."""
@@ -172,12 +187,18 @@ class Templates:
             raise LimitReached(f"{MAX_UNFINISHED:,} builds are waiting or running already")
         _check_tag_count(template, tags)
 
-    async def update(self, record: BuildRecord) -> None:
-        """A ready build takes its tags, except from one that was asked for after it."""
+    async def update(self, record: BuildRecord) -> bool:
+        """A ready build takes its tags, except from one that was asked for after it.
+
+        False if that is too late, since another node has started or ended it.
+        """
         async with self._changing:
             template = self._by_id.get(record.build.template_id)
             if not template or record.id not in template.builds:
                 raise _missing(record.build.template_name, ": it was deleted")
+            before = template.builds[record.id]
+            if before.finished or (before.status is record.status and before.node != record.node):
+                return False
             record, taken = replace(record, updated_at=now()), {}
             for name in record.tags if record.status is BuildStatus.READY else ():
                 tag = template.tags.get(name)
@@ -186,6 +207,7 @@ class Templates:
             commit = self._store.run_durably if taken else self._store.run
             await commit(rows.put_build, template, record, taken)
             self._show(template, record, taken)
+            return True
 
     async def assign_tags(self, team_id: str, target: str, tags: Sequence[str]) -> Build:
         async with self._changing:
@@ -228,20 +250,30 @@ class Templates:
 
     async def tidy(self, kept: int, in_use: Collection[str]) -> None:
         """Of each template's builds that have no tag, keeps the newest ready and failed ones."""
-        async with self._changing:
-            for template in [each for each in self._by_id.values() if len(each.builds) > kept]:
-                if gone := {x.id for x in _surplus(template, kept)} - self._held.keys():
+
+        def surplus() -> list[tuple[Template, set[str]]]:
+            large = (each for each in self._by_id.values() if len(each.builds) > kept)
+            found = ((x, {y.id for y in _surplus(x, kept)} - self._held.keys()) for x in large)
+            return [each for each in found if each[1]]
+
+        if surplus():
+            async with self._changing:
+                for template, gone in surplus():
+                    gone -= self._held.keys()
                     before = template.builds
                     template.builds = {key: x for key, x in before.items() if key not in gone}
                     try:
-                        await self._store.run_durably(rows.retire, gone)
+                        await self._store.run_durably(rows.retire, template.id, gone)
                     except BaseException:
                         template.builds = before
                         raise
-            spawned = [self._by_id[each] for each in self._spawned if each in self._by_id]
-            self._spawned = set()
-            await self._store.run(rows.put, spawned)
-            await self._store.run(rows.purge, in_use)
+        spawned, self._spawned = self._spawned, Counter()
+        live = (self._by_id[each] for each in spawned if each in self._by_id)
+        await self._store.run(
+            rows.add_spawns, {x.id: (spawned[x.id], x.last_spawned_at) for x in live}
+        )
+        # Another node may be starting a sandbox from one that has just gone.
+        await self._store.run(rows.purge, in_use, now() - (_IN_USE_ELSEWHERE * self._store.shared))
 
 
 def _surplus(template: Template, kept: int) -> list[BuildRecord]:

@@ -6,6 +6,8 @@ A snapshot's folder is durable before its row is, and outlasts it. So a folder w
 import asyncio
 import shutil
 import tempfile
+import time
+import uuid
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -15,6 +17,7 @@ from pathlib import Path
 from sandlot.server.errors import AlreadyExists, InvalidArgument, LimitReached, NotFound
 from sandlot.server.folder import DataFolder, bytes_in, publish
 from sandlot.server.model import Snapshot, System
+from sandlot.server.shelf import Shelf
 from sandlot.server.store import Store
 from sandlot.server.store import snapshots as rows
 from sandlot.server.templates import names
@@ -31,7 +34,11 @@ def _full_name(team_id: str, reference: str) -> str | None:
 
 
 class Snapshots:
-    def __init__(self, folder: DataFolder, store: Store, templates: Templates) -> None:
+    def __init__(
+        self, folder: DataFolder, store: Store, templates: Templates, shelf: Shelf | None = None
+    ) -> None:
+        self._shelf = shelf
+        self._read_at: dict[str, float] = {}  # by id, in a cluster
         self._folder = folder
         self._store = store
         self._templates = templates
@@ -39,12 +46,29 @@ class Snapshots:
         self._named: dict[tuple[str, str], Snapshot] = {}
         self._readers: Counter[str] = Counter()
         self._in_use: list[System] = []
-        self._changing = asyncio.Lock()
+        self._changing = store.lock("snapshots")
         for snapshot in store.run_now(rows.load):
             self._add(snapshot)
         for path in folder.snapshots.iterdir():
             if path.name not in self._all:
                 shutil.rmtree(path)
+        store.follow("snapshots", rows.load, self._reload)
+
+    def _reload(self, found: list[Snapshot], ids: set[str] | None) -> None:
+        for snapshot_id in self._all.keys() & (self._all.keys() if ids is None else ids):
+            self._drop(self._all[snapshot_id])
+        for snapshot in found:
+            self._add(snapshot)
+
+    async def thin_out(self, idle_seconds: float) -> None:
+        """In a cluster: removes this node's copies of those that are deleted, or long unused."""
+        here, time_now = [*self._folder.snapshots.iterdir()], time.monotonic()
+        self._read_at = {x.name: self._read_at.get(x.name, time_now) for x in here}
+        for folder in here:
+            is_idle = time_now - self._read_at[folder.name] > idle_seconds
+            if not self._readers[folder.name] and (is_idle or folder.name not in self._all):
+                with suppress(FileNotFoundError):
+                    await _remove(folder.rename(self._folder.scratch / f"unused-{uuid.uuid4()}"))
 
     def _names(self, snapshot: Snapshot) -> list[tuple[str, str]]:
         both = f"{snapshot.id}:default", snapshot.name
@@ -117,8 +141,11 @@ class Snapshots:
     async def keep(self, snapshot: Snapshot, draft: Path) -> Snapshot:
         """It replaces any that has its name. Must not be cancelled."""
         folder = self._folder.snapshots / snapshot.id
+        self._readers[snapshot.id] += 1
         try:
             await asyncio.to_thread(publish, draft, folder)
+            if self._shelf:
+                snapshot = replace(snapshot, archive=await self._shelf.put_folder(folder))
             snapshot = replace(snapshot, bytes=await asyncio.to_thread(bytes_in, folder))
             async with self._changing:
                 older = self._named.get((snapshot.team_id, snapshot.name or ""))
@@ -129,6 +156,8 @@ class Snapshots:
         except BaseException:
             await _remove(folder)
             raise
+        finally:
+            self._readers -= Counter([snapshot.id])
         if older:
             await self._clear(older)
         return snapshot
@@ -157,7 +186,11 @@ class Snapshots:
         self._readers[snapshot.id] += 1
         self._in_use.append(snapshot.system)
         try:
-            yield self._folder.snapshots / snapshot.id
+            folder = self._folder.snapshots / snapshot.id
+            if self._shelf and snapshot.archive:
+                await self._shelf.fetch_folder(snapshot.archive, folder)
+                self._read_at[snapshot.id] = time.monotonic()
+            yield folder
         finally:
             self._in_use.remove(snapshot.system)
             self._readers -= Counter([snapshot.id])

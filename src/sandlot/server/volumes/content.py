@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from functools import partial
 
@@ -46,15 +46,23 @@ def _refusal(error: OSError, record: VolumeRecord, path: str) -> SandlotError:
 
 
 class Content:
-    def __init__(self, record: Callable[[], VolumeRecord], images: Images, mounts: Mounts) -> None:
+    def __init__(
+        self,
+        record: Callable[[], VolumeRecord],
+        take: Callable[[str], Awaitable[None]],
+        images: Images,
+        mounts: Mounts,
+    ) -> None:
         """`record` raises NotFound once the volume has been deleted."""
         self._record = record
+        self._take = take
         self._images = images
         self._mounts = mounts
 
     @asynccontextmanager
     async def _visit(self, path: str) -> AsyncIterator[tuple[Visit, str]]:
         record, path = self._record(), paths.clean(path)
+        await self._take(record.id)
         try:
             async with self._mounts.visit(self._images.path(record.id)) as visit:
                 yield visit, path

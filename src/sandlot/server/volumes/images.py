@@ -47,7 +47,7 @@ class Images:
         expected, found = {self.path(each.id) for each in records}, set(self._folder.glob("*.ext4"))
         for image in found - expected:
             log.warning("%s belongs to no volume in the database, and is left alone", image)
-        for image in expected - found:
+        for image in () if self._store.shared else expected - found:  # an imported one has none yet
             log.warning("%s is missing: its volume can only be deleted", image)
         return records
 

@@ -111,6 +111,9 @@ class Mounts:
         self._closing.add(closed := self._mounts.pop(image).close())
         closed.add_done_callback(self._closing.discard)
 
+    def has(self, image: Path) -> bool:
+        return image in self._mounts
+
     def evict(self, image: Path) -> None:
         """For a volume that has been deleted. Its visits fail at their next step."""
         if mount := self._mounts.get(image):

@@ -1,4 +1,4 @@
-"""A backup's file: a tar archive in zstd, and then a SHA-256 of those bytes.
+"""A backup, or a folder in a blob store: a tar archive in zstd, and then its SHA-256.
 
 The digest is in a frame that zstd skips, so `tar --zstd` reads the file too. GNU tar does the
 archiving, since Python's tarfile cannot write sparse files.

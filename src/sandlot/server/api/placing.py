@@ -1,0 +1,91 @@
+"""Which node of a cluster should start a sandbox, or serve a volume."""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from sandlot.server.api import models
+from sandlot.server.api.services import Services
+from sandlot.server.cluster.custody import need_of
+from sandlot.server.cluster.member import Member
+from sandlot.server.cluster.nodes import Need
+from sandlot.server.errors import InvalidArgument, LimitReached, NotFound, SandlotError
+from sandlot.server.store import sandboxes, volumes
+from sandlot.server.teams.keys import Caller
+
+
+class Placing:
+    def __init__(self, member: Member, services: Services) -> None:
+        self._nodes, self._store = member.nodes, member.store
+        self._services = services
+
+    def _named(self, wish: str) -> str:
+        if wish not in self._nodes.reports:
+            raise InvalidArgument(f"this cluster has no node {wish[:100]!r}")
+        return wish
+
+    async def _holders(self, team_id: str, names: Iterable[str]) -> set[str]:
+        ids = []
+        for name in names:
+            with suppress(NotFound):
+                ids.append(self._services.volumes.get(team_id, name).id)
+        return await self._store.run(volumes.nodes_of, ids) if ids else set()
+
+    async def holder_of(self, team_id: str, names: Iterable[str]) -> str | None:
+        """Of several, one: it waits a moment for the others to find theirs idle."""
+        return min(await self._holders(team_id, names), default=None)
+
+    async def holder_of_content(
+        self, headers: dict[bytes, bytes], caller: Caller | None, name: str
+    ) -> str | None:
+        token = headers.get(b"authorization", b"").partition(b" ")[2]
+        if volume_id := self._services.tokens.volume_of(token):
+            return min(await self._store.run(volumes.nodes_of, [volume_id]), default=None)
+        return await self.holder_of(caller.team_id, [name]) if caller else None
+
+    def _is_working(self, node: str | None) -> bool:
+        return (report := self._nodes.reports.get(node or "")) is not None and not report.draining
+
+    async def taker(self, sandbox_id: str, wish: str | None, without: Collection[str]) -> str:
+        """Of one that is on no node. With no room anywhere, it can still be looked at or killed."""
+        if wish:
+            return self._named(wish)
+        if record := await self._store.run(sandboxes.get, sandbox_id):
+            holder = await self.holder_of(record.team_id, (x.volume for x in record.mounts))
+            if holder and holder not in without and self._is_working(holder):
+                return holder
+            with suppress(LimitReached):
+                return self._nodes.place(need_of(record), without)
+        return self._nodes.own
+
+    async def new(
+        self, team_id: str, body: bytes, wish: str | None, without: Collection[str]
+    ) -> str:
+        """A request that is faulty goes to any node, which says why."""
+        if wish:
+            return self._named(wish)
+        try:
+            need, mounted = self._need(team_id, models.NewSandbox.model_validate_json(body))
+        except (ValidationError, SandlotError):
+            return self._nodes.home_of(team_id) if self._nodes.cordoned else self._nodes.own
+        holder = await self.holder_of(team_id, mounted)
+        if holder and self._is_working(holder):
+            return holder
+        try:
+            return self._nodes.place(need, without)
+        except LimitReached:
+            if not without and self._is_working(self._nodes.own):
+                return self._nodes.own  # which may make room, or else can say what it lacks
+            raise
+
+    def _need(self, team_id: str, wanted: models.NewSandbox) -> tuple[Need, list[str]]:
+        services, names = self._services, [each.name for each in wanted.volumeMounts or ()]
+        if snapshot := services.branching.snapshots.find(team_id, wanted.templateID):
+            build, size, isolation = snapshot.system.build, snapshot.size, snapshot.system.isolation
+            names = names or [each.volume for each in snapshot.mounts if snapshot.memory]
+        else:
+            build = services.templates.resolve(team_id, wanted.templateID)
+            size = services.builds.tools.pool.size_of(build.shape)
+            isolation = wanted.isolation or services.fleet.isolating.usual(team_id, build.shape)
+        return Need(wanted.memoryMB or size.memory_mb, build.id, isolation), names
