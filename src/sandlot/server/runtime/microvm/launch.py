@@ -32,6 +32,15 @@ def complaint(stderr: int) -> str:
     return "; ".join(filter(str.isprintable, said))[:300]
 
 
+def _make_direct(disk: int) -> bool:
+    """From 9.1 on, QEMU takes a descriptor only if this flag is already as it wants it."""
+    try:
+        fcntl.fcntl(disk, fcntl.F_SETFL, os.O_DIRECT)
+    except OSError:  # its filesystem has no direct I/O
+        return False
+    return True
+
+
 def launch(
     host: Host, vm: Vm, spec: MachineSpec, kernel: Kernel, stderr: int, incoming: int | None
 ) -> None:
@@ -50,9 +59,11 @@ def launch(
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         listener.bind(monitor.ADDRESS)
         listener.listen(128)  # each server that starts while it is frozen leaves one there
+        disk = stack.enter_context(loop.opened_alone(home.disk))
         fds = qemu.Descriptors(
             monitor=give(listener.fileno()),
-            disk=give(stack.enter_context(loop.opened_alone(home.disk))),
+            disk=give(disk),
+            direct=_make_direct(disk),
             taps=[*map(give, taps)],
             images=[give(stack.enter_context(opened(image))) for image in images],
             incoming=None if incoming is None else give(incoming),

@@ -34,6 +34,7 @@ class Descriptors:
 
     monitor: int
     disk: int
+    direct: bool  # `disk` has O_DIRECT
     taps: Sequence[int]
     images: Sequence[int]
     incoming: int | None
@@ -62,7 +63,7 @@ def _kernel_options(spec: MachineSpec, emulated: bool) -> str:
 def _disks(fds: Descriptors) -> list[str]:
     """The init knows them by serial: `own`, and the images' numbers."""
     # Its own is direct, or each block would be cached twice. What it deletes goes back to the host.
-    drives = {"own": (fds.disk, "cache.direct=on,discard=unmap")}
+    drives = {"own": (fds.disk, f"cache.direct={'on' if fds.direct else 'off'},discard=unmap")}
     drives |= {str(number): (fd, "read-only=on") for number, fd in enumerate(fds.images)}
     block = f"logical_block_size={BLOCK_SIZE},physical_block_size={BLOCK_SIZE},werror=report"
     words = []
