@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <sys/stat.h>
 
 #include "command.h"
@@ -55,8 +57,11 @@ int main(int argc, char **argv) {
      * that no command can get, since CRIU cannot save an undumpable PID 1 a second time. */
     prctl(PR_CAPBSET_DROP, CAP_WAKE_ALARM);
     umask(022);
-    /* An ignored signal would be inherited by every command, from whoever started the server. */
-    for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
+    /* An ignored signal would be inherited by every command, from whoever started the server.
+     * glibc's posix_spawn leaves its own two ignored, and its `signal` will not touch those. */
+    static const unsigned long by_default[4];
+    for (int number = 1; number < NSIG; number++)
+        syscall(SYS_rt_sigaction, number, by_default, NULL, (NSIG - 1) / 8);
     signal(SIGPIPE, SIG_IGN);
     if (commands_init() < 0 || conns_listen(argc > 1 ? atoi(argv[1]) : -1, find_handler) < 0) {
         perror("sandlot-agent");

@@ -54,6 +54,10 @@ def test_a_command_has_its_user_folder_variables_and_exit_code(shared):
     assert run(shared, "id -un; sudo id -un").split() == ["user", "root"]
 
 
+def test_a_command_starts_with_no_signal_ignored(shared):
+    assert int(run(shared, "grep SigIgn /proc/self/status").split()[1], 16) == 0
+
+
 def test_input_arrives_whole_and_ends(shared):
     handle = shared.commands.run("sha256sum", background=True, stdin=True)
     for start in range(0, len(CONTENT), MIB):
