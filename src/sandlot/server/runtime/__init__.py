@@ -93,6 +93,10 @@ class Machine(Protocol):
         """It last ran before a reboot, or in another data folder."""
 
     @property
+    def frozen(self) -> bool:
+        """As the host sees it. Raises OSError unless it is running."""
+
+    @property
     def has_disk(self) -> bool: ...
 
     @property
@@ -172,6 +176,12 @@ class Runtime(Protocol):
 
     def require(self, isolation: Isolation) -> None:
         """Raises SetupError if the host plainly lacks something for it."""
+
+    async def prepare(self, isolation: Isolation) -> None:
+        """Does ahead of time what the first start would. Must not be cancelled.
+
+        Raises Unsupported or Unavailable.
+        """
 
     def memory_saver(self, isolation: Isolation) -> str | None:
         """Names all that saving memory depends on, or None if whatever starts can be saved.

@@ -30,17 +30,20 @@ class DiskGuard:
         if free_mb >= self._floor_mb:
             self._sizes_at_floor = None
             if free_mb >= self._floor_mb * _THAW_MARGIN:
-                for sandbox in sandboxes:
-                    await _set_frozen(sandbox, False)
+                await asyncio.gather(*(_set_frozen(x, False) for x in sandboxes if x.frozen))
             return
         if self._sizes_at_floor is None:
             log.warning("the disk has %d MiB free: refusing creates, freezing writers", free_mb)
             self._sizes_at_floor = {}
 
         allowance = min(_ALLOWANCE, self._floor_mb * MIB // (2 * len(sandboxes) + 1))
-        for sandbox, size in await asyncio.to_thread(_sizes, self._machines, sandboxes):
-            if size > self._sizes_at_floor.setdefault(sandbox.id, size) + allowance:
-                await _set_frozen(sandbox, True)
+        writers = [
+            sandbox
+            for sandbox, size in await asyncio.to_thread(_sizes, self._machines, sandboxes)
+            if size > self._sizes_at_floor.setdefault(sandbox.id, size) + allowance
+        ]
+        # At once, since a VM may take its time.
+        await asyncio.gather(*(_set_frozen(each, True) for each in writers))
 
 
 def _sizes(machines: Machines, sandboxes: Collection[Sandbox]) -> list[tuple[Sandbox, int]]:
@@ -63,6 +66,8 @@ async def _set_frozen(sandbox: Sandbox, frozen: bool) -> None:
             await (sandbox.machine.freeze() if frozen else sandbox.machine.thaw())
         except OSError as error:  # the next check tries again
             log.error("cannot freeze or thaw sandbox %s: %s", sandbox.id, error)
+            with suppress(OSError):  # a VM that spurns a thaw runs all the same
+                sandbox.frozen &= sandbox.machine.frozen
             return
         sandbox.frozen = frozen
     if frozen:

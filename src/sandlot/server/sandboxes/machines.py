@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from sandlot.server.agent.channel import Agent
-from sandlot.server.agent.wire import Frame
+from sandlot.server.agent.wire import AgentError, Frame, MalformedReply
 from sandlot.server.blobs import Blobs
 from sandlot.server.errors import SandlotError, Unavailable
 from sandlot.server.folder import DataFolder
@@ -190,3 +190,5 @@ async def greet(machine: Machine, seconds: float = _BOOT_SECONDS) -> None:
         await asyncio.wait_for(Agent(dial, explain).call(Frame.HELLO), seconds)
     except TimeoutError:
         raise Unavailable("the host could not start a sandbox: its agent is silent") from None
+    except (AgentError, MalformedReply):  # a VM's root can answer in its place
+        raise Unavailable("the host could not start a sandbox: its agent is broken") from None

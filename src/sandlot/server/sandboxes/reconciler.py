@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from sandlot.server.model import SECOND, Spent, now
+from sandlot.server.model import SECOND, Spent, State, now
 from sandlot.server.runtime import Machine, Usage, linux
 from sandlot.server.sandboxes import metrics, states, transcribing
 from sandlot.server.sandboxes.capacity import Capacity
@@ -56,14 +56,21 @@ class Reconciler:
         for machine in await self._machines.runtime.recover():
             sandbox_id, generation = identify(machine)
             found[sandbox_id][generation] = machine
+        running = []
         for record in await self._store.run(rows.unended, self._store.node):
             # A resume renames its machine before the row says so, and a rollback makes a second.
             if current := [each for each in found[record.id] if each >= record.generation]:
-                await self._fleet.adopt(record, found[record.id].pop(min(current)))
+                machine = found[record.id].pop(min(current))
+                if record.state is State.RUNNING and machine.alive:
+                    running.append((record, machine))
+                else:
+                    await self._fleet.adopt(record, machine)
             elif record.archive:
                 await self._fleet.adopt(record, Shelved.machine(record))
             else:
                 await self._store.run(states.finish, record, record.end_reason or LOST, Spent())
+        # At once, since a VM may take its time to thaw.
+        await asyncio.gather(*(self._fleet.adopt(*each) for each in running))
         self._machines.strays += [machine for each in found.values() for machine in each.values()]
         await self._expire()
         await self._remove_strays()

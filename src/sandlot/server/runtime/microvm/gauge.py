@@ -31,6 +31,7 @@ class Gauge:
         self.last = Report()
         self._asking = threading.Lock()
         self._unanswered = False
+        self._patience_ms = 10 * _PATIENCE_MS  # until it has first answered
         with ExitStack() as undo:
             kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
             self._socket = undo.enter_context(socket.socket(socket.AF_INET, kind))
@@ -46,7 +47,7 @@ class Gauge:
         with suppress(BlockingIOError, struct.error):
             for _ in range(_MOST_READ):
                 self.last = Report(*_REPORT.unpack_from(self._socket.recv(256)))
-                self._unanswered = False
+                self._unanswered, self._patience_ms = False, _PATIENCE_MS
 
     def read(self) -> Report:
         """Blocks briefly, and not at all for a guest that has yet to answer the last question."""
@@ -58,6 +59,6 @@ class Gauge:
             if patient:
                 poll = select.poll()
                 poll.register(self._socket, select.POLLIN)
-                poll.poll(_PATIENCE_MS if self.last.disk_total else 10 * _PATIENCE_MS)
+                poll.poll(self._patience_ms)
                 self.take()
             return self.last

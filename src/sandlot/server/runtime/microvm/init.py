@@ -17,6 +17,7 @@ from sandlot.server.agent.channel import Agent, Channel
 from sandlot.server.agent.wire import HEADER, AgentError, Frame, blob, text, texts, u8, u32, u64
 from sandlot.server.errors import (
     InvalidArgument,
+    LimitReached,
     SandboxUnreachable,
     SandlotError,
     TooLarge,
@@ -71,7 +72,7 @@ class Init:
                 yield channel
         except TimeoutError:
             raise TimeoutError(errno.ETIMEDOUT, "its guest does not answer") from None
-        except SandboxUnreachable as error:
+        except (SandboxUnreachable, LimitReached) as error:
             raise OSError(f"its guest does not answer: {error}") from None
         except AgentError as error:
             raise OSError(error.errno, str(error), error.step[:600]) from None

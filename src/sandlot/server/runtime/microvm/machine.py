@@ -187,14 +187,17 @@ class Vm(Jail):
         finally:
             try:
                 await self.monitor.execute("stop")
-            finally:
+            finally:  # Not waited for: before Linux 6.13, a thread of KVM's there never freezes.
                 await asyncio.to_thread(self.cgroup.set_frozen, True)
 
     async def freeze(self) -> None:
         if not self.frozen:
-            async with self._init_running():
-                with suppress(OSError):  # no guest can refuse
+            try:
+                async with self._init_running():
                     await self.init.freeze(_FREEZE_SECONDS)
+            except OSError:  # neither a guest nor its QEMU can refuse
+                if not (self.alive and self.frozen):
+                    raise
 
     async def thaw(self, insist: bool = True) -> None:
         """`insist` is as for `Init.mount`."""
@@ -225,6 +228,11 @@ class Vm(Jail):
 
     async def sync(self) -> None:
         await self.flush()
+        await asyncio.to_thread(self.home.make_durable)
+
+    async def sync_host(self) -> None:
+        """As `sync`, but only of what its guest has already written out."""
+        await asyncio.to_thread(self._sync_volumes)
         await asyncio.to_thread(self.home.make_durable)
 
     async def save_memory(self, memory: Path) -> None:
