@@ -95,6 +95,13 @@ class Job:
         """Of its next step, since a team's can change while it runs."""
         return self.tools.machines.isolating.usual(self.team_id, self.build.shape)
 
+    async def inherit(self, reference: str) -> Build:
+        """A template that this one takes files from, and so its need of a VM too."""
+        parent = await self.template(reference)
+        if isolation := parent.shape.isolation:
+            self.build = replace(self.build, shape=replace(self.build.shape, isolation=isolation))
+        return parent
+
     @contextmanager
     def step(self, name: str, heading: str, can_be_cached: bool = True) -> Iterator[None]:
         self._begun += 1

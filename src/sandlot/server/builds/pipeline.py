@@ -36,11 +36,7 @@ async def _base(job: Job, recipe: Recipe) -> Stage:
             return await Stages(job, dockerfile, recipe.credentials).build()
         case FromTemplate(reference):
             with job.step("base", f"FROM template {reference.removeprefix('e2bdev/')}"):
-                parent = await job.template(reference)
-                if isolation := parent.shape.isolation:
-                    shape = replace(job.build.shape, isolation=isolation)
-                    job.build = replace(job.build, shape=shape)
-                return Stage.of(parent)
+                return Stage.of(await job.inherit(reference))
         case FromArchive(files_hash, image, as_is):
             with job.step("base", f"FROM archive {image or ''}"):
                 stage, config = await sources.archive(job, files_hash, image)

@@ -58,7 +58,7 @@ class Stages:
         if origin is None:
             return State.of(Stage(user=""), {}, escape)
         if isinstance(origin, str):
-            stage = Stage.of(await job.template(origin))
+            stage = Stage.of(await job.inherit(origin))
             return State.of(
                 replace(stage, user="" if stage.user == USER else stage.user), {}, escape
             )
