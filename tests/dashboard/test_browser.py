@@ -179,7 +179,7 @@ def test_the_keyboard_alone_signs_in_types_pauses_and_kills(page, team):
 
 
 def test_a_team_is_made_to_require_microvms_and_is_let_off(browser, start_server):
-    server = start_server(vm_emulation="true")
+    server = start_server(vm_emulation="true", vm_kernel="/absent.deb")
     page, requirement = (
         Page(browser, server.url),
         "Every new sandbox and build step runs in a microVM",

@@ -17,6 +17,7 @@ from sandlot import (
 from tests import harness
 from tests.integration.cli_support import output
 from tests.integration.cli_support import sandlot as cli
+from tests.templates.building import build, dockerfile
 
 TOO_SMALL = "256"  # MiB, the least for a VM
 
@@ -24,7 +25,8 @@ TOO_SMALL = "256"  # MiB, the least for a VM
 @pytest.fixture(scope="module")
 def host(seed, tmp_path_factory):
     data_dir = tmp_path_factory.mktemp("isolation") / f"data-{uuid.uuid4().hex[:8]}"
-    with harness.running_server(data_dir, pool_size=0, vm_emulation="true") as server:
+    settings = {"pool_size": 0, "vm_emulation": "true", "vm_kernel": "/absent.deb"}
+    with harness.running_server(data_dir, **settings) as server:
         yield server
 
 
@@ -112,3 +114,33 @@ def test_an_answer_without_the_field_is_about_a_container(host):
         ):
             del (older := host.api.get(path).json())["isolation"]
             assert kind._parse(older).isolation == "container"
+
+
+@pytest.mark.parametrize("text", ["FROM {}", "FROM template://base\nCOPY --from={} /etc/passwd /"])
+def test_a_dockerfile_inherits_a_templates_requirement(host, text):
+    parent = build(host, shape={"isolation": "microvm"}).name
+    child = build(host, **dockerfile(host, text.format(f"template://{parent}"))).name
+    assert Template.get_info(child).default_build.isolation == "microvm"
+
+
+def test_a_requirement_has_the_kernel_prepared_when_it_is_set_and_at_each_start(start_server):
+    server = start_server(pool_size=0, vm_emulation="true", vm_kernel="/absent.deb")
+
+    def attempts():
+        return server.log.read_text().count("vm_kernel names /absent.deb")
+
+    Team.create("plain", **server.options)
+    assert attempts() == 0
+    Team.update("plain", isolation="microvm", **server.options)
+    harness.eventually(lambda: attempts() == 1)
+    server.stop()
+    server.start()
+    harness.eventually(lambda: attempts() == 2)
+
+
+def test_the_pool_keeps_no_container_for_a_team_that_comes_to_require_vms(start_server):
+    server = start_server(pool_size=1, vm_emulation="true", vm_kernel="/absent.deb")
+    Sandbox.create(**server.options).kill()
+    Team.update("default", isolation="microvm", **server.options)
+    harness.eventually(lambda: "cannot refill the pool" in server.log.read_text(), 30)
+    assert not any((server.data_dir / "sandboxes").iterdir())

@@ -196,6 +196,7 @@ def serve(settings: Settings) -> None:
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, stop)
             await reconciler.recover()
+            work.spawn(isolating.prepare())
             await builds.settle()
             if not templates.has_base:
                 await _pull_base(builds, settings.base_image or ready_made.DEBIAN_IMAGE)

@@ -186,6 +186,7 @@ def add_routes(
         isolating.require_supported(isolation := body.isolation or Isolation.CONTAINER)
         wanted = body.name, limits, bool(body.transcripts), isolation
         team = await repeats.once(request, idempotency_key, body, lambda: teams.create(*wanted))
+        work.spawn(isolating.prepare())
         return await described(team)
 
     @app.get("/sandlot/v1/teams/{team}")
@@ -202,7 +203,9 @@ def add_routes(
         if body.isolation:
             isolating.require_supported(body.isolation)
         updating = teams.update(team, limits, body.transcripts, body.isolation)
-        return await described(await work.see_through(updating))
+        updated = await work.see_through(updating)
+        work.spawn(isolating.prepare())
+        return await described(updated)
 
     @app.delete("/sandlot/v1/teams/{team}", status_code=204)
     async def delete_team(request: Request, team: str) -> None:

@@ -44,6 +44,10 @@ class Runtimes:
         if isolation is Isolation.MICROVM:
             self._vms.require()
 
+    async def prepare(self, isolation: Isolation) -> None:
+        if isolation is Isolation.MICROVM:
+            await self._vms.kernel()
+
     def memory_saver(self, isolation: Isolation) -> str | None:
         return None if isolation is Isolation.MICROVM else self._containers.memory_saver()
 

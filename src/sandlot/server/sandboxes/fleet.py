@@ -250,9 +250,10 @@ class Fleet:
             if origin:
                 booted = await self._copy(sandbox_id, origin, size, policy.screen, held)
             elif held:
-                booted = await self._pool.boot(sandbox_id, Kind(build, isolation), size, held)
+                kind = Kind(build, isolation, team_id)
+                booted = await self._pool.boot(sandbox_id, kind, size, held)
             else:
-                booted = await self._pool.take(Kind(build, isolation), size)
+                booted = await self._pool.take(Kind(build, isolation, team_id), size)
                 self._capacity.release(sandbox_id)
                 sandbox_id = booted.sandbox_id
                 self._capacity.hold(sandbox_id, size)

@@ -1,11 +1,15 @@
 """Which runtime a sandbox or a build's step gets. Whoever asks for a microVM prevails."""
 
+import logging
+
 from sandlot._local import SetupError
-from sandlot.server.errors import InvalidArgument, PermissionDenied, Unsupported
+from sandlot.server.errors import InvalidArgument, PermissionDenied, SandlotError, Unsupported
 from sandlot.server.isolation import Isolation
 from sandlot.server.model import Shape
 from sandlot.server.runtime import Runtime
 from sandlot.server.teams.directory import Teams
+
+log = logging.getLogger(__name__)
 
 
 class Isolating:
@@ -20,6 +24,14 @@ class Isolating:
         if team_id and self._teams.get(team_id).isolation is Isolation.MICROVM:
             return f"team {team_id}"
         return None
+
+    async def prepare(self) -> None:
+        """A client that did not ask for a VM does not wait for a kernel. Must not be cancelled."""
+        if any(self._who_requires_vms(team.id) for team in self._teams.all()):
+            try:
+                await self._runtime.prepare(Isolation.MICROVM)
+            except SandlotError as error:
+                log.warning("microVMs are required, but %s", error)
 
     def usual(self, team_id: str | None, shape: Shape) -> Isolation:
         """For a caller who does not say. A team of None is the server, building its own."""

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from sandlot.server.errors import SandlotError, WrongState
+from sandlot.server.errors import NotFound, SandlotError, WrongState
 from sandlot.server.isolation import Isolation
 from sandlot.server.model import Build, Shape, Size, System
 from sandlot.server.network import Screen
@@ -49,6 +49,7 @@ class Booted:
 class Kind:
     build: Build
     isolation: Isolation
+    team_id: str | None  # who wanted it
 
     @property
     def key(self) -> Key:
@@ -93,7 +94,7 @@ class Pool:
                 self._wanted.set()
 
     def usual(self, team_id: str | None, build: Build) -> Kind:
-        return Kind(build, self._machines.isolating.usual(team_id, build.shape))
+        return Kind(build, self._machines.isolating.usual(team_id, build.shape), team_id)
 
     def systems(self) -> list[System]:
         return [each.system for each in self._ready]
@@ -176,6 +177,10 @@ class Pool:
 
     async def _adjust(self, has_room: Callable[[], bool]) -> bool:
         """Removes or adds one machine, if there is reason to."""
+        for index, wanted in enumerate(self._demand):
+            with suppress(NotFound):  # its team has gone, or else may have come to require VMs
+                if wanted.isolation is Isolation.CONTAINER:
+                    self._demand[index] = self.usual(wanted.team_id, wanted.build)
         lacking = Counter(kind.key for kind in self._demand)
         for key, task in self._rising.items():
             if not (lacking[key] or task.cancelling()):

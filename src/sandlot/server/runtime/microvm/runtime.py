@@ -71,6 +71,9 @@ class VmRuntime:
     async def _prepare(self, spec: MachineSpec) -> Kernel:
         if spec.size.memory_mb < MIN_MEMORY_MB:
             raise InvalidArgument(f"a microVM's memoryMB must be at least {MIN_MEMORY_MB}")
+        return await self.kernel()
+
+    async def kernel(self) -> Kernel:
         try:
             self.require()
             return await self._kernels.get()
