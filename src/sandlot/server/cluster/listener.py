@@ -157,7 +157,7 @@ class _Exchange:
         self._is_taken_over = True
         self._queue(frames.frame(Frame.TAKEN_OVER))
         self._flush()
-        self._wire.stop_framing()
+        self._wire.tunnel()
         try:
             yield self._wire
         finally:

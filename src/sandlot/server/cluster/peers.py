@@ -118,7 +118,7 @@ class Peers:
                 elif kind == Frame.WANTED:
                     sending = asyncio.create_task(_send_body(parcel.rest, wire))
                 elif kind == Frame.TAKEN_OVER and client:
-                    wire.stop_framing()
+                    wire.tunnel()
                     closed.remove_done_callback(hang_up)
                     with client.take_over() as outside:
                         return await join(outside, wire)

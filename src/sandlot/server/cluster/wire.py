@@ -11,7 +11,7 @@ import ssl
 import struct
 from datetime import UTC, datetime
 from enum import IntEnum
-from typing import Any
+from typing import Any, cast
 
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
@@ -33,7 +33,7 @@ class Frame(IntEnum):
     WANTED = 4  # the rest of the request's body. Until this, the request can be sent elsewhere.
     RESPONSE = 5  # JSON
     TRAILERS = 6  # JSON
-    TAKEN_OVER = 7  # the bytes that follow, both ways, are the client's connection itself
+    TAKEN_OVER = 7  # the bodies that follow, both ways, are the client's connection itself
     DONE = 8
     NOT_HERE = 9  # in place of DONE, if nothing was done
 
@@ -63,31 +63,85 @@ class Wire(Stream):
         super().__init__()
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._partial = bytearray()
+        self._is_tunnel = False
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         if not self.lost.done():
             self.lost.set_result(None)
 
+    def _next_frame(self) -> tuple[int, bytes] | None:
+        if len(held := self._partial) < _HEADER.size:
+            return None
+        size, kind = _HEADER.unpack_from(held)
+        if size > _MAX_FRAME:
+            raise ConnectionError("another node sent too large a frame")
+        if len(held) < (end := _HEADER.size + size):
+            return None
+        payload = bytes(held[_HEADER.size : end])
+        del held[:end]
+        return kind, payload
+
     async def receive(self) -> tuple[int, bytes]:
         """Raises OSError. If it is cancelled, nothing is lost."""
-        held = self._partial
-        while True:
-            if len(held) >= _HEADER.size:
-                size, kind = _HEADER.unpack_from(held)
-                if size > _MAX_FRAME:
-                    raise ConnectionError("another node sent too large a frame")
-                if len(held) >= (end := _HEADER.size + size):
-                    payload = bytes(held[_HEADER.size : end])
-                    del held[:end]
-                    return kind, payload
+        while not (found := self._next_frame()):
             if not (data := await self.read()):
                 raise ConnectionResetError("the other node hung up")
-            held += data
+            self._partial += data
+        return found
 
-    def stop_framing(self) -> None:
-        self.unread(bytes(self._partial))
-        self._partial.clear()
+    def tunnel(self) -> None:
+        """From here on it is a plain stream, of which each half can be closed, as TLS's cannot."""
+        early = bytes(self._unread)
+        self._unread.clear()
+        self._hold(False)
+        self.transport, self._is_tunnel = cast(asyncio.Transport, _Framing(self.transport)), True
+        self.data_received(early)
+
+    def data_received(self, data: bytes) -> None:
+        if not self._is_tunnel:
+            return super().data_received(data)
+        self._partial += data
+        while found := self._next_frame():
+            super().data_received(found[1])
+            if found[0] == Frame.LAST_BODY:
+                self._hold(False)  # for the connection's own end
+                super().eof_received()
+        return None
+
+    def eof_received(self) -> bool:
+        if not self._is_tunnel:
+            return super().eof_received()
+        if not self.ended:
+            self.reset()
+        return False
+
+
+class _Framing:
+    """A transport whose bytes, and whose end, travel as a body's frames."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._has_ended = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if data:
+            self._transport.write(body_frames(data, more=True))
+
+    def can_write_eof(self) -> bool:
+        return True
+
+    def write_eof(self) -> None:
+        if not self._has_ended:
+            self._has_ended = True
+            self._transport.write(frame(Frame.LAST_BODY))
+
+    def close(self) -> None:
+        self.write_eof()
+        self._transport.close()
 
 
 def contexts(seed: bytes) -> tuple[ssl.SSLContext, ssl.SSLContext]:
