@@ -96,6 +96,7 @@ class Member:
         self._builds = [x[:BUILD_PREFIX] for _, x in sorted(found)[-_REPORTED_BUILDS:]]
         with suppress(Unavailable):  # which the store has logged
             await self.nodes.beat()
+            await self._fleet.quotas.release_overdue()
             for node in self.peers.in_use() - {*self.nodes.ready()}:
                 if self.nodes.silent_for.get(node, _DEAD_SECONDS) >= _DEAD_SECONDS:
                     self.peers.cut(node)

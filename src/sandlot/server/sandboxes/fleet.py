@@ -242,7 +242,7 @@ class Fleet:
         sandbox_id = new_id()
         async with AsyncExitStack() as stack, AsyncExitStack() as undo:
             await stack.enter_async_context(
-                self.quotas.claim(team_id, quotas.running(size, disk_mb))
+                self.quotas.claim(team_id, quotas.running(size, disk_mb), key=key)
             )
             undo.callback(self._release, sandbox_id)
             held = self._machines.hold(team_id, sandbox_id, wanted)

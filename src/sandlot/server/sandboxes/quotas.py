@@ -1,8 +1,10 @@
 """Holds each team to its limits. What counts is what a sandbox is promised, not what it uses."""
 
+import asyncio
+import hashlib
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from sandlot.server.errors import InvalidArgument, QuotaReached, Unavailable
 from sandlot.server.model import MIB, SECOND, Rest, Size, now
@@ -13,6 +15,7 @@ from sandlot.server.teams.directory import Teams
 from sandlot.server.tenancy import Share
 
 _UNITS = "running sandboxes", "CPUs", "MiB of memory", "MiB of disk"
+_TWIN_SECONDS = 20
 
 
 def running(size: Size, disk_mb: int) -> Share:
@@ -36,6 +39,7 @@ class Quotas:
         self.sandboxes: dict[str, Sandbox] = {}  # the fleet's, which alone changes it
         self._store = store
         self._claims: list[tuple[str, Share]] = []
+        self._unreleased: set[str] = set()  # in the database, which was away
 
     async def used(self, team_id: str, with_disk: bool = True) -> Share:
         if self._store.shared:
@@ -49,9 +53,12 @@ class Quotas:
 
     @asynccontextmanager
     async def claim(
-        self, team_id: str, wanted: Share, had: Share | None = None
+        self, team_id: str, wanted: Share, had: Share | None = None, key: str | None = None
     ) -> AsyncIterator[None]:
-        """Keeps room until the block ends, by when what was claimed must count by itself."""
+        """Keeps room until the block ends, by when what was claimed must count by itself.
+
+        Work that has the same idempotency `key` on two nodes takes turns, so as to count once.
+        """
         limits = self.teams.get(team_id).limits
         most = limits.sandboxes, limits.cpus, limits.memory_mb, limits.disk_mb
         more = Share(*(max(0, a - b) for a, b in zip(wanted, had or Share(), strict=True)))
@@ -73,17 +80,39 @@ class Quotas:
         elif not is_limited:
             yield
         else:
-            store, claim_id = self._store, os.urandom(16).hex()
+            named = f"{team_id} {key}".encode() if key else os.urandom(16)
+            claim_id = hashlib.sha256(named).hexdigest()
             outer = usage.CLAIM.set(claim_id)
             try:
-                async with store.lock(f"limits of {team_id}"):
-                    await check()
-                    await store.run(usage.claim, claim_id, team_id, store.node, more)
+                await self._stake(claim_id, team_id, more, check)
                 yield
             finally:
                 usage.CLAIM.reset(outer)
-                with suppress(Unavailable):
-                    await uncancelled(store.run(usage.release, claim_id))
+                try:
+                    await uncancelled(self._store.run(usage.release, claim_id, self._store.node))
+                except Unavailable:
+                    self._unreleased.add(claim_id)
+
+    async def _stake(
+        self, claim_id: str, team_id: str, share: Share, check: Callable[[], Awaitable[None]]
+    ) -> None:
+        store, deadline = self._store, now() + _TWIN_SECONDS * SECOND
+        while now() < deadline:
+            async with store.lock(f"limits of {team_id}"):
+                if not await store.run(usage.is_claimed, claim_id):
+                    await check()
+                    return await store.run(usage.claim, claim_id, team_id, store.node, share)
+            await asyncio.sleep(0.1)
+        raise Unavailable("a request with this idempotency key is still under way; try again")
+
+    async def release_overdue(self) -> None:
+        while self._unreleased:
+            claim_id = self._unreleased.pop()
+            try:
+                await self._store.run(usage.release, claim_id, self._store.node)
+            except Unavailable:
+                self._unreleased.add(claim_id)
+                raise
 
     def to_run(
         self, sandbox: Sandbox, size: Size, disk_mb: int = 0

@@ -40,14 +40,19 @@ def claim(connection: sa.Connection, claim_id: str, team_id: str, node: str, sha
     connection.execute(claims.insert(), named | amounts)
 
 
+def is_claimed(connection: sa.Connection, claim_id: str) -> bool:
+    connection.execute(claims.delete().where(_c.id == claim_id, _c.time <= now() - _FORGOTTEN))
+    return connection.scalar(sa.select(_c.id).where(_c.id == claim_id)) is not None
+
+
 def settle(connection: sa.Connection) -> None:
     """In the transaction from which what was claimed counts by itself, so never twice."""
     if claim_id := CLAIM.get():
-        release(connection, claim_id)
+        connection.execute(claims.delete().where(_c.id == claim_id))
 
 
-def release(connection: sa.Connection, claim_id: str) -> None:
-    connection.execute(claims.delete().where(_c.id == claim_id))
+def release(connection: sa.Connection, claim_id: str, node: str) -> None:
+    connection.execute(claims.delete().where(_c.id == claim_id, _c.node == node))
 
 
 def release_all(connection: sa.Connection, node: str) -> None:
