@@ -22,6 +22,7 @@ from sandlot.server.store import nodes as rows
 
 BUILD_PREFIX = 8  # characters of a build's id, in a report
 _FRESH_SECONDS = 10
+_MISSED_BEAT_SECONDS = 2
 _OUTAGE_SECONDS, _AFTER_OUTAGE_SECONDS = 5, 30
 # In shares of a node's memory: what fetching a template, and forwarding, are worth avoiding.
 _FETCH, _HOP, _CHANCE = 0.5, 0.02, 0.02
@@ -70,8 +71,12 @@ class Nodes:
 
     async def beat(self) -> None:
         began = time.monotonic()
-        known = await self._store.run(rows.report, self.own, asdict(self._report()))
-        await self._store.catch_up()  # it may have been given up just before that
+        try:
+            known = await self._store.run(rows.report, self.own, asdict(self._report()))
+            await self._store.catch_up()  # it may have been given up just before that
+        except Unavailable:
+            self._calm_at = time.monotonic() + _AFTER_OUTAGE_SECONDS
+            raise
         names = {each.name for each in fields(Report)}
         self.silent_for = {name: age for name, (age, _) in known.items()}
         self.reports = {
@@ -112,7 +117,7 @@ class Nodes:
 
     def is_calm(self) -> bool:
         """The database has been there long enough for callers to have prolonged their timeouts."""
-        return self.is_in_touch and time.monotonic() > self._calm_at
+        return self._calm_at < time.monotonic() < self._heard_at + _MISSED_BEAT_SECONDS
 
     def ready(self) -> list[str]:
         """In name order. If Kubernetes names none, it is this one, which has a request."""
