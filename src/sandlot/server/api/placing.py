@@ -65,18 +65,20 @@ class Placing:
         """A request that is faulty goes to any node, which says why."""
         if wish:
             return self._named(wish)
+        nodes = self._nodes
+        anywhere = nodes.own if self._is_working(nodes.own) else nodes.home_of(team_id)
         try:
             need, mounted = self._need(team_id, models.NewSandbox.model_validate_json(body))
         except (ValidationError, SandlotError):
-            return self._nodes.home_of(team_id) if self._nodes.cordoned else self._nodes.own
+            return anywhere
         holder = await self.holder_of(team_id, mounted)
         if holder and self._is_working(holder):
             return holder
         try:
-            return self._nodes.place(need, without)
+            return nodes.place(need, without)
         except LimitReached:
-            if not without and self._is_working(self._nodes.own):
-                return self._nodes.own  # which may make room, or else can say what it lacks
+            if not without and self._is_working(anywhere):
+                return anywhere  # which may make room, or else can say what it lacks
             raise
 
     def _need(self, team_id: str, wanted: models.NewSandbox) -> tuple[Need, list[str]]:
