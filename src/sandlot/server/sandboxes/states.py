@@ -40,6 +40,7 @@ from sandlot.server.model import (
 from sandlot.server.records import EndedSandbox, EndKind, EventType
 from sandlot.server.store import events, history, usage
 from sandlot.server.store import sandboxes as rows
+from sandlot.server.store.schema import storable
 
 KILLED = "it was killed on request"
 TIMED_OUT = "it reached its timeout"
@@ -231,6 +232,7 @@ def run_again(
 
 def decide_end(connection: sa.Connection, record: SandboxRecord, reason: str) -> SandboxRecord:
     assert record.state in (State.RUNNING, State.PAUSED)
+    reason = storable(reason)
     swapped = rows.swap(
         connection, record, state=State.ENDING, end_reason=reason, idempotency_key=None
     )
@@ -277,7 +279,7 @@ def finish(connection: sa.Connection, record: SandboxRecord, reason: str, spent:
 
     `record` may not be ending: a full disk can refuse `decide_end`, and must not stop a kill.
     """
-    _put_on_record(connection, record, reason, spent)
+    _put_on_record(connection, record, reason := storable(reason), spent)
     if reason == KILLED:
         _require(rows.delete(connection, record), record)
         return

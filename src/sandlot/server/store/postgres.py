@@ -136,9 +136,12 @@ class SharedStore(Store):
     def _was_committed(self, transaction: str) -> bool:
         """The connection broke during its commit. Guessing would set the host against its rows."""
         while not self._closing:
-            with suppress(Unavailable), self._connected() as connection:
-                if (status := connection.scalar(_STATUS, {"id": transaction})) != "in progress":
-                    return bool(status == "committed")
+            try:
+                with suppress(Unavailable), self._connected() as connection:
+                    if (status := connection.scalar(_STATUS, {"id": transaction})) != "in progress":
+                        return bool(status == "committed")
+            except InvalidArgument:  # the database crashed before it had logged that id
+                return False
             time.sleep(_REST_SECONDS + 0.01)
         raise Unavailable("the server is stopping")
 
