@@ -70,6 +70,8 @@ def control(it, mine):
     for path in (f"{V1}/events", f"{V1}/events/next", f"{V1}/keys"):
         call(f"GET {path}", 403, admin=True, params={"allTeams": "true"})
     call("GET /metrics", 403, admin=True)
+    call(f"GET {V1}/nodes", 403, admin=True)
+    call(f"POST {V1}/nodes/{{node}}/evacuate", 403, admin=True, where={"node": "local"})
     call(f"GET {V1}/teams/{{team}}")
     call(f"GET {V1}/history/{{sandbox_id}}", where={"sandbox_id": it.ended})
     for path in ("", "/metrics", "/logs"):
