@@ -79,6 +79,7 @@ class Server:
         self.data_dir = data_dir
         self.command = command
         self.environment = environment or {}
+        self.late_environment = {}  # which no import reads, so that a fork can have it
         self.settings = settings
         self.log = data_dir.with_name(f"{data_dir.name}.log")
         self.process = None
@@ -88,6 +89,7 @@ class Server:
         """Starts the process without waiting for it. A restart keeps the port."""
         variables = {f"SANDLOT_{name.upper()}": str(value) for name, value in self.settings.items()}
         env = clean_environment() | {"SANDLOT_CONFIG": os.devnull} | variables | self.environment
+        env |= self.late_environment
         command = [*self.command, "serve", f"--data-dir={self.data_dir}", f"--port={self.port}"]
         with self.log.open("ab") as log:
             # A fork's variables would come too late for its imports, and for /proc.

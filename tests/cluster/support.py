@@ -1,26 +1,35 @@
 """A cluster of real servers on loopback, over a real PostgreSQL, filled by a real import."""
 
 import base64
+import http.server
 import json
 import os
 import shutil
 import subprocess
+import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+
+import psycopg
 
 from sandlot import Sandlot
-from tests import harness
+from tests import forking, harness
 from tests.cluster.kubernetes import Kubernetes, Node
 from tests.cluster.services import S3_ENV
+from tests.operation.support import Team
 
 
 def import_data(data_dir, secret_file, **settings):
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items() if value]
     command = [*harness.SANDLOT, "cluster", "import", f"--data-dir={data_dir}", *flags]
     env = harness.clean_environment() | S3_ENV | {"SANDLOT_CONFIG": os.devnull}
-    return subprocess.run(
-        [*command, f"--secret-file={secret_file}"], env=env, capture_output=True, text=True
-    )
+    command.append(f"--secret-file={secret_file}")
+    if not (harness.Server.forks and forking.can_run(command)):
+        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    with tempfile.NamedTemporaryFile("r") as log:
+        status = forking.Process(command, env, log.name).wait(600)
+        return subprocess.CompletedProcess(command, status, "", log.read())
 
 
 def seeded_folder(data_dir):
@@ -84,10 +93,8 @@ class Cluster(ExitStack):
         own = {"node": name, "cluster_keys": self.folder / "keys"}
         own["kubernetes_account"] = self.kubernetes.account
         shared = {key: value for key, value in self.shared.items() if value}
-        environment = self.kubernetes.environment | S3_ENV
-        node = harness.Server(
-            data_dir, environment=environment, **shared | self.settings | own | settings
-        )
+        node = harness.Server(data_dir, **shared | self.settings | own | settings)
+        node.late_environment = self.kubernetes.environment | S3_ENV
         self.nodes[name], self.kubernetes.nodes[name] = node, Node()
         return node.start()
 
@@ -95,6 +102,15 @@ class Cluster(ExitStack):
         return {
             x["name"]: x for x in through.api.get("/sandlot/v1/nodes").raise_for_status().json()
         }
+
+    def reports(self):
+        with psycopg.connect(self.shared["database_url"]) as database:
+            return dict(database.execute("SELECT name, report FROM nodes").fetchall())
+
+    def is_archived(self, sandbox):
+        with psycopg.connect(self.shared["database_url"]) as database:
+            query = "SELECT archive FROM sandboxes WHERE id = %s"
+            return database.execute(query, [sandbox.sandbox_id]).fetchone()[0]
 
     def settle(self):
         """Until each node sees the others as Kubernetes has them."""
@@ -116,6 +132,20 @@ class Cluster(ExitStack):
         listed = through.api.get("/v2/sandboxes").raise_for_status().json()
         return next(each["clientID"] for each in listed if each["sandboxID"] == sandbox_id)
 
+    def await_node(self, sandbox, name, through="a"):
+        node = self.nodes[through]
+        harness.eventually(lambda: self.node_of(sandbox.sandbox_id, node) == name, 60)
+
+    @contextmanager
+    def cordoned(self, name):
+        self.kubernetes.nodes[name].cordoned = True
+        try:
+            self.settle()
+            yield
+        finally:
+            self.kubernetes.nodes[name].cordoned = False
+            self.settle()
+
     def _remove(self):
         nodes = [*self.nodes.values()]
         self.kubernetes.nodes.update({name: Node() for name in self.nodes})
@@ -130,3 +160,54 @@ class Cluster(ExitStack):
         with ExitStack() as stack:
             for node in nodes:
                 stack.callback(node.remove)
+
+
+def through(node, team):
+    """The same team, with its requests arriving at that node."""
+    return Team(node, team.name, team.key, team.key_id)
+
+
+def remember(sandbox):
+    """Starts a process that has a random word in its memory alone. Returns what `recall` gives."""
+    script = "word=$(cat /proc/sys/kernel/random/uuid); mkfifo /tmp/word; "
+    script += "while :; do echo $$ $word > /tmp/word; sleep 0.1; done"
+    sandbox.commands.run(script, background=True, timeout=0).disconnect()
+    return recall(sandbox)
+
+
+def recall(sandbox):
+    asking = "until [ -p /tmp/word ]; do sleep 0.02; done; head -1 /tmp/word"
+    return sandbox.commands.run(asking).stdout
+
+
+def cli(node, *arguments):
+    env = harness.clean_environment() | {"SANDLOT_URL": node.url, "SANDLOT_API_KEY": node.key}
+    command = [*harness.SANDLOT, *arguments]
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+
+
+def at_once(*calls):
+    with ThreadPoolExecutor(len(calls)) as threads:
+        return [each.result() for each in [threads.submit(call) for call in calls]]
+
+
+@contextmanager
+def receiver():
+    """Yields a webhook's URL, and the list of the events that have been posted to it."""
+    events = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            events.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}/", events
+        finally:
+            server.shutdown()
