@@ -154,6 +154,12 @@ def test_a_build_is_followed_and_cancelled_from_the_other_node(pair):
     assert "cancel" in build.failure()
 
 
+def test_deleting_a_template_stops_its_build_on_any_node(a, b, pair):
+    build = building.start(pair[0], "echo begun; sleep 999").follow(until="begun")
+    ok(pair[1].api.delete(f"/templates/{build.template_id}"))
+    eventually(lambda: not (a.machines() or b.machines()))
+
+
 def test_events_reach_a_waiting_reader_and_a_webhook_once(both):
     one, other = both
     with receiver() as (url, posted):

@@ -1,11 +1,15 @@
-"""Which node of a cluster should start a sandbox, or serve a volume."""
+"""Which node of a cluster should start a sandbox, or serve a control request."""
 
+import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from pydantic import ValidationError
+from starlette.requests import Request
+from starlette.types import Scope
 
-from sandlot.server.api import models
+from sandlot.server.api import dashboard, models, volume_content
+from sandlot.server.api.build_files import UPLOADS
 from sandlot.server.api.services import Services
 from sandlot.server.cluster.custody import need_of
 from sandlot.server.cluster.member import Member
@@ -13,6 +17,16 @@ from sandlot.server.cluster.nodes import Need
 from sandlot.server.errors import InvalidArgument, LimitReached, NotFound, SandlotError
 from sandlot.server.store import sandboxes, volumes
 from sandlot.server.teams.keys import Caller
+
+_VOLUME = re.compile(r"/volumes/([^/]+)")
+_BUILD = re.compile(r"(?:/sandlot/v1)?/templates/(.+)/builds/([^/]+)/(?:status|cancel)")
+_TEMPLATE = re.compile(r"/templates/(.+)")
+_NODE = re.compile(r"/sandlot/v1/nodes/([^/]+)/evacuate")
+# What is in one node's cache of builds; and what is in the first node's memory.
+_AT_HOME = re.compile(
+    r"/templates/.+/files/[^/]+|/v2/templates/.+/builds/[^/]+|/sandlot/v1/(?:disk|build-cache)"
+)
+_AT_FIRST = re.compile(r"/sandlot/v1/(?:webhooks.*|dashboard/tickets|teams|keys)")
 
 
 class Placing:
@@ -32,17 +46,46 @@ class Placing:
                 ids.append(self._services.volumes.get(team_id, name).id)
         return await self._store.run(volumes.nodes_of, ids) if ids else set()
 
-    async def holder_of(self, team_id: str, names: Iterable[str]) -> str | None:
+    async def _holder_of(self, team_id: str, names: Iterable[str]) -> str | None:
         """Of several, one: it waits a moment for the others to find theirs idle."""
         return min(await self._holders(team_id, names), default=None)
 
-    async def holder_of_content(
+    async def _holder_of_content(
         self, headers: dict[bytes, bytes], caller: Caller | None, name: str
     ) -> str | None:
         token = headers.get(b"authorization", b"").partition(b" ")[2]
         if volume_id := self._services.tokens.volume_of(token):
             return min(await self._store.run(volumes.nodes_of, [volume_id]), default=None)
-        return await self.holder_of(caller.team_id, [name]) if caller else None
+        return await self._holder_of(caller.team_id, [name]) if caller else None
+
+    async def server_of(self, scope: Scope, caller: Caller | None) -> str | None:
+        """Of a control request that is about no sandbox. None if any will do."""
+        path, nodes = scope["path"], self._nodes
+        if path == dashboard.SESSIONS or _AT_FIRST.fullmatch(path):
+            return nodes.first
+        if path.startswith(UPLOADS):
+            named = Request(scope).query_params.get("team")
+            return nodes.home_of(named or (caller.team_id if caller else ""))
+        if path.startswith(volume_content.PREFIX):
+            name = path.removeprefix(volume_content.PREFIX).partition("/")[0]
+            return await self._holder_of_content(dict(scope["headers"]), caller, name)
+        if caller is None:
+            return None
+        if found := _VOLUME.fullmatch(path):
+            return await self._holder_of(caller.team_id, [found[1]])
+        if found := _BUILD.fullmatch(path):
+            template = self._services.templates.find(caller.team_id, found[1])
+            record = template.builds.get(found[2]) if template else None
+            if record is None or record.finished:
+                return None
+            return record.node or nodes.home_of(caller.team_id)
+        if scope["method"] == "DELETE" and (found := _TEMPLATE.fullmatch(path)):
+            template = self._services.templates.find(caller.team_id, found[1])
+            records = template.builds.values() if template else ()
+            return next((x.node for x in records if x.node and not x.finished), None)  # to cancel
+        if (found := _NODE.fullmatch(path)) and caller.key.admin and found[1] in nodes.reports:
+            return found[1]
+        return nodes.home_of(caller.team_id) if _AT_HOME.fullmatch(path) else None
 
     def _is_working(self, node: str | None) -> bool:
         return (report := self._nodes.reports.get(node or "")) is not None and not report.draining
@@ -52,7 +95,7 @@ class Placing:
         if wish:
             return self._named(wish)
         if record := await self._store.run(sandboxes.get, sandbox_id):
-            holder = await self.holder_of(record.team_id, (x.volume for x in record.mounts))
+            holder = await self._holder_of(record.team_id, (x.volume for x in record.mounts))
             if holder and holder not in without and self._is_working(holder):
                 return holder
             with suppress(LimitReached):
@@ -71,7 +114,7 @@ class Placing:
             need, mounted = self._need(team_id, models.NewSandbox.model_validate_json(body))
         except (ValidationError, SandlotError):
             return anywhere
-        holder = await self.holder_of(team_id, mounted)
+        holder = await self._holder_of(team_id, mounted)
         if holder and self._is_working(holder):
             return holder
         try:

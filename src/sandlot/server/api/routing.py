@@ -37,14 +37,6 @@ from sandlot.server.teams.keys import Caller
 FORWARDED = "sandlot.forwarded"  # in a scope, once another node is answering it
 
 _SANDBOX = re.compile(r"(?:/v2|/sandlot/v1)?/sandboxes/([a-z0-9]{1,64})(?:/|$)")
-_VOLUME = re.compile(r"/volumes/([^/]+)")
-_BUILD = re.compile(r"(?:/sandlot/v1)?/templates/(.+)/builds/([^/]+)/(?:status|cancel)")
-_NODE = re.compile(r"/sandlot/v1/nodes/([^/]+)/evacuate")
-# What is in one node's cache of builds; and what is in the first node's memory.
-_AT_HOME = re.compile(
-    r"/templates/.+/files/[^/]+|/v2/templates/.+/builds/[^/]+|/sandlot/v1/(?:disk|build-cache)"
-)
-_AT_FIRST = re.compile(r"/sandlot/v1/(?:webhooks.*|dashboard/tickets|teams|keys)")
 _PATIENCE = 25  # seconds: a pod's restart, and less than a client's own timeout
 _REMEMBERED = 100_000
 _PLACEMENTS = 4
@@ -209,34 +201,10 @@ class Router:
             return await self._create(trip)
 
         async def attempt() -> None:
-            await self._attempt(trip, await self._node_for(scope, trip.caller) or self._nodes.own)
+            node = await self._placing.server_of(scope, trip.caller)
+            await self._attempt(trip, node or self._nodes.own)
 
         return await self._persist(trip, attempt)
-
-    async def _node_for(self, scope: Scope, caller: Caller | None) -> str | None:
-        """None if any will do."""
-        path, nodes = scope["path"], self._nodes
-        if path == dashboard.SESSIONS or _AT_FIRST.fullmatch(path):
-            return nodes.first
-        if path.startswith(UPLOADS):
-            named = Request(scope).query_params.get("team")
-            return nodes.home_of(named or (caller.team_id if caller else ""))
-        if path.startswith(volume_content.PREFIX):
-            name = path.removeprefix(volume_content.PREFIX).partition("/")[0]
-            return await self._placing.holder_of_content(dict(scope["headers"]), caller, name)
-        if caller is None:
-            return None
-        if found := _VOLUME.fullmatch(path):
-            return await self._placing.holder_of(caller.team_id, [found[1]])
-        if found := _BUILD.fullmatch(path):
-            template = self._services.templates.find(caller.team_id, found[1])
-            record = template.builds.get(found[2]) if template else None
-            if record is None or record.finished:
-                return None
-            return record.node or nodes.home_of(caller.team_id)
-        if (found := _NODE.fullmatch(path)) and caller.key.admin and found[1] in nodes.reports:
-            return found[1]
-        return nodes.home_of(caller.team_id) if _AT_HOME.fullmatch(path) else None
 
     async def _ask(self, trip: "_Trip", node: str, **errand: object) -> _Answer:
         messages: list[Message] = []
