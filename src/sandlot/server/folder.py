@@ -43,7 +43,7 @@ class DataFolder:
         )
 
     @contextmanager
-    def lock(self) -> Iterator[None]:
+    def lock(self, shared_volumes: bool = False) -> Iterator[None]:
         """Makes the folder if need be, and clears what an interrupted server left half made."""
         private = (*self.lasting, self.cache)
         try:
@@ -53,7 +53,9 @@ class DataFolder:
                     f"a restore into {self.root} has not finished",
                     "If it was cut off, empty the folder and run `sandlot restore` again.",
                 )
-            self._refuse_foreign(*private, self.scratch)
+            # A cluster's claim is mounted there before a node's first start.
+            own = [x for x in private if not (shared_volumes and x == self.volumes)]
+            self._refuse_foreign(*own, self.scratch)
             lock = os.open(self.root / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise SetupError(

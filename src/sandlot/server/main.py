@@ -92,7 +92,7 @@ def serve(settings: Settings) -> None:
 
     folder = DataFolder(settings.data_dir)
     with ExitStack() as stack:
-        stack.enter_context(folder.lock())
+        stack.enter_context(folder.lock(settings.shared_volumes))
         tls_context = (
             tls.context(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
         )

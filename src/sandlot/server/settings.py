@@ -141,7 +141,7 @@ class Settings(BaseSettings):
 
     debian_mirror: str | None = None
     base_image: str | None = None
-    cgroup_parent: str | None = Field(None, pattern=r"^(/[\w@:-][\w@:.-]*)+$")
+    cgroup_parent: str | None = Field(None, pattern=r"^(/|(/[\w@:-][\w@:.-]*)+)$")
     agent_binary: Path | None = None
 
     @field_validator("*", mode="before")

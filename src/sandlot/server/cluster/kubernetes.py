@@ -31,6 +31,8 @@ class Kubernetes:
             self._host = os.environ["KUBERNETES_SERVICE_HOST"]
             self._port = int(os.environ["KUBERNETES_SERVICE_PORT"])
             self._tls = ssl.create_default_context(cafile=account / "ca.crt")
+            # Python 3.13's default, which the authorities of many older clusters do not meet.
+            self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
             namespace = (account / "namespace").read_text().strip()
         except (KeyError, ValueError, OSError) as error:
             raise SetupError(

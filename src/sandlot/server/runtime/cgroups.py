@@ -320,7 +320,7 @@ class CgroupParent:
     """
 
     def __init__(self, name: str, beneath: str | None) -> None:
-        mounts = _mounted_hierarchies()
+        mounts, beneath = _mounted_hierarchies(), beneath and beneath.rstrip("/")
         self.version = 1 if "memory" in mounts else 2
         self._require_controllers(mounts, beneath)
         if self.version == 2:
