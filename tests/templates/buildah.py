@@ -53,3 +53,6 @@ class Buildah:
 
     def config(self, image):
         return json.loads(self._run("inspect", "--type=image", image))["OCIv1"]["config"]
+
+    def save(self, image, archive, name):
+        self._run("push", "--quiet", self._policy, image, f"docker-archive:{archive}:{name}")
