@@ -5,11 +5,10 @@ import subprocess
 import sys
 import textwrap
 
-from sandlot.server.runtime.container.home import Home
-
 from sandlot.server import programs
 from sandlot.server.builds.dockerfile import plan
 from sandlot.server.folder import DataFolder
+from sandlot.server.runtime.home import Home
 from tests import harness
 from tests.integration.cli_support import complaint, output, sandlot
 from tests.operation.support import V1, ok
