@@ -99,6 +99,22 @@ def test_a_refusal_reaches_a_client_that_is_still_sending(a, sandbox):
         ok(envd.call("List"))
 
 
+@pytest.mark.parametrize("headers", [{}, {"Expect": "100-continue"}])
+def test_a_refusal_does_not_wait_for_the_body(a, sandbox, headers):
+    envd = Envd(a, sandbox.sandbox_id)
+    with envd.begin_post("/files?path=/tmp/x", headers | {"x-access-token": "no"}, MIB) as unsent:
+        assert unsent.recv(4096).startswith(b"HTTP/1.1 401")
+
+
+def test_a_body_that_comes_only_when_asked_for_arrives(a, sandbox):
+    headers = {"Expect": "100-continue", "Content-Type": "application/octet-stream"}
+    with Envd(a, sandbox.sandbox_id).begin_post("/files?path=/tmp/late", headers, 4) as upload:
+        assert ports.read_until(upload, b"\r\n\r\n").startswith(b"HTTP/1.1 100")
+        upload.sendall(b"late")
+        assert upload.recv(4096).startswith(b"HTTP/1.1 200")
+    assert sandbox.files.read("/tmp/late") == "late"
+
+
 def test_a_visitor_who_hangs_up_is_hung_up_on_the_guest(a, sandbox):
     with ports.visitor(a, sandbox) as visitor:
         with ports.begin(a, sandbox, "GET /events") as connection:

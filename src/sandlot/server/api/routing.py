@@ -40,6 +40,7 @@ _SANDBOX = re.compile(r"(?:/v2|/sandlot/v1)?/sandboxes/([a-z0-9]{1,64})(?:/|$)")
 _PATIENCE = 25  # seconds: a pod's restart, and less than a client's own timeout
 _REMEMBERED = 100_000
 _PLACEMENTS = 4
+_BODY_SECONDS = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,15 @@ class _Answer:
     @property
     def body(self) -> bytes:
         return b"".join(each.get("body", b"") for each in self.messages)
+
+
+async def _first_of(scope: Scope, receive: Receive) -> Message:
+    """A body that follows at once travels with its head. A refusal never waits for a later one."""
+    if all(name != b"expect" for name, _ in scope["headers"]):  # reading would ask for the body
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_BODY_SECONDS):
+                return await receive()
+    return {"type": "http.request", "body": b"", "more_body": True}
 
 
 class Router:
@@ -86,7 +96,7 @@ class Router:
         if is_for_some_sandbox and not (sandbox_id := sandbox_id or await self._signer(scope)):
             return await local(scope, receive, send)
         caller = None if sandbox_id else await self._admit(scope)
-        if (first := await receive())["type"] == "http.request":
+        if (first := await _first_of(scope, receive))["type"] == "http.request":
             trip = _Trip(Parcel(scope, first, receive), local, send, caller)
             await (self._to_sandbox(trip, sandbox_id) if sandbox_id else self._to_control(trip))
         return None
