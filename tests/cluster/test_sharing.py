@@ -141,6 +141,8 @@ def test_a_template_is_built_across_nodes_and_placed_where_it_is(cluster, both):
     assert read(one, on(one, "ab".replace(home, ""), templateID=build.name), "/copied")
     for each in ok(one.api.get("/v2/sandboxes")):
         ok(one.api.delete(f"/sandboxes/{each['sandboxID']}"))
+    path = f"/v2/templates/{build.name}"
+    eventually(lambda: [ok(each.api.get(path))["spawnCount"] for each in both] == [5, 5], 30)
     ok(one.api.delete(f"/templates/{build.template_id}"))
     assert other.try_create(templateID=build.name).status_code == 404
 

@@ -52,6 +52,13 @@ def add_spawns(connection: sa.Connection, spawns: Mapping[str, tuple[int, int | 
         )
 
 
+def spawns_since(connection: sa.Connection, time: int) -> dict[str, tuple[int, int]]:
+    """By template that has had one since then: how many in all, and when the last was."""
+    c = templates.c
+    select = sa.select(c.id, c.spawn_count, c.last_spawned_at).where(c.last_spawned_at > time)
+    return {each: (count, last) for each, count, last in connection.execute(select)}
+
+
 def put_build(
     connection: sa.Connection, template: Template, record: BuildRecord, taken: Mapping[str, Tag]
 ) -> None:

@@ -272,8 +272,18 @@ class Templates:
         await self._store.run(
             rows.add_spawns, {x.id: (spawned[x.id], x.last_spawned_at) for x in live}
         )
+        if self._store.shared:
+            await self._learn_spawns()
         # Another node may be starting a sandbox from one that has just gone.
         await self._store.run(rows.purge, in_use, now() - (_IN_USE_ELSEWHERE * self._store.shared))
+
+    async def _learn_spawns(self) -> None:
+        """Too frequent to be announced as changes, for which every node would load the template."""
+        found = await self._store.run(rows.spawns_since, now() - _IN_USE_ELSEWHERE)
+        for template_id, (count, last) in found.items():
+            if template := self._by_id.get(template_id):
+                template.spawn_count = count + self._spawned[template_id]
+                template.last_spawned_at = max(last, template.last_spawned_at or 0)
 
 
 def _surplus(template: Template, kept: int) -> list[BuildRecord]:
