@@ -17,6 +17,7 @@ from tests.templates.buildah import Buildah
 from tests.templates.images import file, folder, tar
 from tests.templates.registry import Answer, serving
 
+pytestmark = pytest.mark.xdist_group("buildah")  # each worker would have it build every case
 DOCKERFILES = Path(__file__).with_name("dockerfiles")
 CASES = sorted(path.stem for path in DOCKERFILES.iterdir())
 TARGETS = {"stages": "wanted"}
