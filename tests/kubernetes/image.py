@@ -55,7 +55,7 @@ def _host_settings(folder):
     (folder / "pip.conf").write_text("[global]\n" + "".join(f"{k} = {v}\n" for k, v in pip.items()))
     fetching = ("Acquire::http", "Acquire::Check-", "Acquire::Retries")
     lines = [x for x in _output("apt-config", "dump").splitlines() if x.startswith(fetching)]
-    lines.append(f'Acquire::https::CaInfo "{_AUTHORITIES}";\n')
+    lines += ['Acquire::Languages "none";', f'Acquire::https::CaInfo "{_AUTHORITIES}";\n']
     (folder / "apt.conf").write_text("\n".join(lines))
     mounts["/etc/pip.conf"] = folder / "pip.conf"
     mounts["/etc/apt/apt.conf.d/99host"] = folder / "apt.conf"

@@ -177,6 +177,8 @@ def test_a_lost_nodes_running_sandbox_is_reported_and_its_hibernated_one_resumes
     with release.client(at="one").Sandbox.connect(hibernated.sandbox_id) as resumed:
         assert (count(resumed), release.node_of(resumed)) == (2, "one")
     kubectl("delete", "node", "two")
+    # Kubernetes would take a minute to.
+    kubectl("delete", "pods", "--field-selector=spec.nodeName=two", "--force")
 
 
 def loop_devices():
