@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench.baselines import Baselines
 from bench.clients import calls, processes
+from bench.cluster import cluster
 from bench.egress import egress
 from bench.interpreter import interpreter
 from bench.javascript import javascript
@@ -38,6 +39,7 @@ SECTIONS = {
         javascript,
         neighbours,
         microvm,
+        cluster,
     )
 }
 
