@@ -4,6 +4,7 @@ They are written last in their transaction. In PostgreSQL their ids come from a 
 stays locked from then until the commit.
 """
 
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,12 +12,6 @@ import sqlalchemy as sa
 from sandlot.server.store.schema import changes, counters, events
 
 _PENDING = "sandlot.ordered"  # in a connection's `info`
-_TAKE = (
-    counters.update()
-    .where(counters.c.name == sa.bindparam("table"))
-    .values(value=counters.c.value + sa.bindparam("count"))
-    .returning(counters.c.value)
-)
 _LAST = sa.select(counters.c.value).where(counters.c.name == sa.bindparam("table"))
 _LAST_IN_SQLITE = sa.text("SELECT seq FROM sqlite_sequence WHERE name = :table")
 
@@ -34,13 +29,29 @@ def discard(info: dict[Any, Any]) -> None:
     info.pop(_PENDING, None)
 
 
+def has_pending(connection: sa.Connection) -> bool:
+    return _PENDING in connection.info
+
+
+@cache
+def _numbered_insert(table: sa.Table) -> sa.Insert:
+    """One statement, since every other node waits from here until the commit."""
+    step = counters.update().where(counters.c.name == sa.literal_column(f"'{table.name}'"))
+    taken = step.values(value=counters.c.value + sa.literal_column("1"))
+    number = taken.returning(counters.c.value).cte("taken")
+    given = [sa.bindparam(f"new_{x.name}", type_=x.type) for x in table.c if x.name != "id"]
+    return table.insert().from_select(table.c.keys(), sa.select(number.c.value, *given))
+
+
 def flush(connection: sa.Connection) -> None:
     pending = connection.info.pop(_PENDING, {})
     for table in (events, changes):  # always in this order, or two transactions could deadlock
-        if rows := pending.get(table):
-            if is_shared(connection):
-                last = connection.scalar(_TAKE, {"table": table.name, "count": len(rows)})
-                rows = [row | {"id": n} for n, row in enumerate(rows, last - len(rows) + 1)]
+        if not (rows := pending.get(table)):
+            continue
+        if is_shared(connection):
+            named = [{f"new_{name}": value for name, value in row.items()} for row in rows]
+            connection.execute(_numbered_insert(table), named)
+        else:
             connection.execute(table.insert(), rows)
 
 

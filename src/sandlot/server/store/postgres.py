@@ -33,6 +33,7 @@ _SESSION = (
 _UNLIMITED = "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0"
 _LOCK = sa.text("SELECT pg_advisory_xact_lock(:id)")
 _WRITTEN = "SELECT CAST(pg_current_xact_id_if_assigned() AS text)"
+_WRITING = "SELECT CAST(pg_current_xact_id() AS text)"
 _STATUS = sa.text("SELECT pg_xact_status(CAST(:id AS xid8))")
 _REST_SECONDS = 1  # after it could not be reached, calls fail at once for so long
 _LOCKS_AT_ONCE = 64
@@ -119,9 +120,10 @@ class SharedStore(Store):
                 info = connection.info
                 try:
                     result = query(connection)
+                    asking = _WRITING if ordered.has_pending(connection) else _WRITTEN
+                    transaction = connection.exec_driver_sql(asking).scalar()
                     ordered.flush(connection)
-                    added = info.get(events.ADDED)
-                    written = connection.exec_driver_sql(_WRITTEN).scalar()
+                    added, written = info.get(events.ADDED), transaction
                 finally:
                     ordered.discard(info)
                     info.pop(events.ADDED, None)

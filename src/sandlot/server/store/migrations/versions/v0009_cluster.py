@@ -84,3 +84,4 @@ def upgrade() -> None:
         for table in ("sandbox_metadata", "history_metadata"):
             op.drop_constraint(f"{table}_pkey", table)
             op.create_index(f"{table}_by_sandbox", table, ["sandbox_id"])
+            op.create_index(f"{table}_by_value", table, ["value"], postgresql_using="hash")
