@@ -77,9 +77,9 @@ def test_the_migrations_build_the_declared_schema(store):
     found = store.run_now(
         lambda c: compare_metadata(MigrationContext.configure(c), schema.metadata)
     )
-    # These stand for primary keys, which in PostgreSQL could not hold a long metadata key.
-    own = ["history_metadata_by_sandbox", "sandbox_metadata_by_sandbox"] if store.shared else []
-    assert sorted(each[1].name for each in found) == own
+    # These stand for B-trees, which in PostgreSQL could not hold a long metadata key or value.
+    own = [f"{x}_metadata_by_{y}" for x in ("history", "sandbox") for y in ("sandbox", "value")]
+    assert sorted(each[1].name for each in found) == (own if store.shared else [])
 
 
 def test_a_huge_metadata_key_is_kept_searched_and_put_on_record(store):
