@@ -169,6 +169,9 @@ def cluster(serve, baselines):
             (work / name).mkdir()
             return Cluster(work / name, postgres, *more, **settings)
 
+        # First, since vacuuming after the others would count.
+        with start("costs", pool_size=2) as costs:
+            yield from _database(costs, postgres)
         with S3(work / "s3") as s3, start("two", s3, shelve_after=0) as two:
             yield from _forwarding(two)
         with (
@@ -181,5 +184,3 @@ def cluster(serve, baselines):
                 for each in (few, many):
                     with psycopg.connect(each.shared["database_url"]) as database:
                         database.execute("DELETE FROM sandboxes WHERE node = ''")
-        with start("costs", pool_size=2) as costs:
-            yield from _database(costs, postgres)

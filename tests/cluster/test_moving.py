@@ -7,6 +7,7 @@ import pytest
 from tests.cluster.support import Cluster, at_once, cli, recall, remember
 from tests.harness import eventually
 from tests.operation.support import V1, ok, refused
+from tests.pause import guest
 
 pytestmark = pytest.mark.xdist_group("moving")
 UNSAVABLE = "touch a; ln a b; exec 3<a; rm a; touch held; sleep 999"
@@ -104,6 +105,20 @@ def test_a_drain_moves_a_running_command_and_a_shared_volume(cluster, a, b, crea
     assert paused.get_info().state == "paused"
 
 
+def test_a_move_that_waits_for_room_is_no_pause_that_could_expire(cluster, a, create):
+    word = remember(sandbox := create("b"))
+    retention = f"/sandboxes/{sandbox.sandbox_id}/paused-retention"
+    ok(a.api.put(retention, json={"pausedRetentionSeconds": 1}))
+    guest.hold(sandbox, 128)  # so that it takes longer than that
+    others = [create("a") for _ in range(4)]
+    with cluster.cordoned("b"):
+        eventually(lambda: "no other has room" in log_of(a, sandbox))
+        for each in others:
+            each.kill()
+        eventually(lambda: a.running() == [sandbox.sandbox_id], 60)
+    assert recall(sandbox) == word
+
+
 def test_one_that_cannot_hibernate_runs_on_through_a_drain_that_is_called_off(cluster, a, create):
     word = remember(sandbox := create("b"))
     sandbox.commands.run(UNSAVABLE, background=True, timeout=0).disconnect()
@@ -129,6 +144,12 @@ def test_an_evacuation_empties_the_nodes_and_loses_nothing(cluster, a, b, create
     word = remember(sandbox := create("a"))
     (stubborn := create("b")).commands.run(UNSAVABLE, background=True, timeout=0).disconnect()
     eventually(lambda: stubborn.files.exists("held"))
+    eventually(lambda: cluster.listed(a)["b"]["sandboxes"])
+    cluster.kubernetes.nodes["b"].ready = False
+    eventually(lambda: not cluster.listed(a)["b"]["ready"])
+    done = cli(a, "cluster", "evacuate", "--timeout=0")
+    assert (done.returncode, "are not ready: b" in done.stderr) == (1, True)
+    cluster.kubernetes.nodes["b"].ready = True
     done = cli(a, "cluster", "evacuate")
     assert done.returncode == 0, done.stderr
     assert a.api.post("/v2/sandboxes", json={"templateID": "base"}).status_code in (429, 503)

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
@@ -89,6 +90,8 @@ def _write_secret(folder: DataFolder, path: Path, name: str) -> None:
         with suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)
             path.write_text(text)
+            if "SUDO_UID" in os.environ:  # who runs kubectl next
+                os.chown(path, int(os.environ["SUDO_UID"]), -1)
         if path.read_text() != text:
             raise SetupError(f"{path} exists already", "Name another --secret-file.")
     except (OSError, ValueError) as error:

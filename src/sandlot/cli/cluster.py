@@ -69,10 +69,18 @@ def evacuate(timeout: Seconds = 600) -> None:
 
     Nodes then take no more work until their pods restart.
     """
+    deadline = time.monotonic() + timeout
+    while away := [x["name"] for x in _nodes() if x["sandboxes"] and not x["ready"]]:
+        if time.monotonic() > deadline:
+            raise Failure(
+                f"these nodes have sandboxes, and are not ready: {', '.join(away)}",
+                "Bring them back, or delete them from Kubernetes to give their sandboxes up.",
+            )
+        time.sleep(0.5)
     names = {each["name"] for each in _nodes() if each["ready"]}
     for name in sorted(names):
         every_team.ask("POST", f"/nodes/{name}/evacuate", {})
-    _wait_until_empty(names, timeout)
+    _wait_until_empty(names, max(0, round(deadline - time.monotonic())))
     stdio.say(f"Evacuated {', '.join(sorted(names))}")
 
 

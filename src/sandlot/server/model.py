@@ -273,7 +273,7 @@ class SandboxRecord:
 
     @property
     def expires_at(self) -> int | None:
-        if self.state is not State.PAUSED or self.lifecycle.retention is None:
+        if self.state is not State.PAUSED or self.lifecycle.retention is None or self.resume_until:
             return None
         return self.end_at + self.lifecycle.retention * SECOND
 

@@ -1,6 +1,6 @@
 """A node's way to its cluster's blob store. What it puts there, any node can have.
 
-A blob is stored before any row names it, and is deleted once none has for an hour.
+A blob is stored before any row names it, and is deleted when none does and it is an hour old.
 """
 
 import asyncio

@@ -177,6 +177,8 @@ class Custody:
         elif self.draining:
             if sandbox.paused or self.evacuating or self._has_somewhere_to_go(record):
                 self._begin(self._passages, sandbox.id, self._attempt(sandbox, self._move(sandbox)))
+            else:
+                self._put_off(sandbox, "it cannot leave this node yet: no other has room for it")
         elif record.resume_until:  # the drain was called off, or a resume failed
             self._begin(self._passages, sandbox.id, self._finish_move(sandbox))
         elif sandbox.paused and record.rest is not Rest.FROZEN and not record.archive:

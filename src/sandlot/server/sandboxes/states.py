@@ -173,9 +173,10 @@ def set_archive(connection: sa.Connection, record: SandboxRecord, digest: str) -
 
 
 def stay_paused(connection: sa.Connection, record: SandboxRecord) -> SandboxRecord:
-    """It was being moved, and cannot be resumed."""
-    _require(rows.swap(connection, record, resume_until=None), record)
-    return replace(record, resume_until=None)
+    """It was being moved, and cannot be resumed. Its retention begins now."""
+    changed: dict[str, Any] = {"resume_until": None, "end_at": now()}
+    _require(rows.swap(connection, record, **changed), record)
+    return replace(record, **changed)
 
 
 def release(connection: sa.Connection, record: SandboxRecord) -> None:
