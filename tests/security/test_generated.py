@@ -220,7 +220,8 @@ def test_schemathesis_finds_no_500(target, schema, route):
         target.check(route, reply, ids, (reply.request.url, reply.request.body))
 
     run()
-    assert method == "DELETE" or statuses - {401, 404}
+    is_a_clusters = path.endswith("/evacuate")  # one server has no node to name
+    assert method == "DELETE" or is_a_clusters or statuses - {401, 404}
 
 
 def _is_a_wait(value):
