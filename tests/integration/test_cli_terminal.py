@@ -5,6 +5,7 @@ from subprocess import PIPE
 
 import pytest
 
+from sandlot import Sandbox
 from tests import harness
 from tests.integration.cli_support import in_terminal, output, with_setup
 
@@ -43,6 +44,12 @@ def test_sigterm_ends_a_shell_and_restores_the_terminal(server):
     before = set(server.running())
     with in_terminal("shell") as terminal:
         terminal.expect(PROMPT)
+        # Bash misses a hangup that comes between its prompt and its wait for input.
+        [sandbox_id] = set(server.running()) - before
+        sandbox = Sandbox.connect(sandbox_id, **server.options)
+        [shell] = sandbox.commands.list()
+        asking = f"cut -d' ' -f3 /proc/{shell.pid}/stat"
+        harness.eventually(lambda: sandbox.commands.run(asking).stdout == "S\n")
         terminal.process.terminate()
         assert terminal.process.wait(10) == 128 + signal.SIGHUP
         assert terminal.modes() == terminal.modes_at_first
