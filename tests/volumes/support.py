@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -54,6 +55,23 @@ class Raw:
         """The root as a path, on the filesystem that the server and guests share."""
         with volumes.mount(self.image) as root:
             yield Path(f"/proc/{os.getpid()}/fd/{root}")
+
+
+@contextmanager
+def repeating(step):
+    stop = threading.Event()
+
+    def repeat():
+        while not stop.is_set():
+            with suppress(OSError):
+                step()
+
+    (thread := threading.Thread(target=repeat)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
 
 
 def devices(image):

@@ -4,13 +4,11 @@ import fcntl
 import os
 import signal
 import stat
-import threading
-from contextlib import contextmanager, suppress
 
 import httpx
 import pytest
 
-from tests.volumes.support import MIB, Raw, assert_refused
+from tests.volumes.support import MIB, Raw, assert_refused, repeating
 
 
 @pytest.fixture
@@ -32,23 +30,6 @@ def outside(tmp_path):
     before = state()
     yield folder
     assert state() == before
-
-
-@contextmanager
-def repeating(step):
-    stop = threading.Event()
-
-    def repeat():
-        while not stop.is_set():
-            with suppress(OSError):
-                step()
-
-    (thread := threading.Thread(target=repeat)).start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 def every_call(raw, folder, file):
@@ -138,7 +119,8 @@ def test_names_that_change_under_a_request_lead_nowhere_else(raw, root, outside)
 
     with repeating(shuffle):
         rounds = [every_call(raw, "/it", "/it/file") for _ in range(100)]
-    assert {each.status_code for calls in rounds for each in calls} <= {200, 201, 400, 404, 409}
+    expected = (200, 201, 400, 404, 409)
+    assert not [each.text for calls in rounds for each in calls if each.status_code not in expected]
     assert {read.text for read, *_ in rounds if read.status_code == 200} <= {"ours"}
 
 

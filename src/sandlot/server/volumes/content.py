@@ -24,7 +24,7 @@ from sandlot.server.volumes.mounts import Mounts, Visit
 from sandlot.server.volumes.writing import Draft, Metadata
 
 _CHUNK = MIB
-_REFUSALS: dict[int | None, tuple[type[SandlotError], str]] = {
+REFUSALS: dict[int | None, tuple[type[SandlotError], str]] = {
     errno.ENOENT: (NotFound, "was not found"),
     errno.ENOTDIR: (NotFound, "was not found: part of the path is not a folder"),
     errno.EEXIST: (AlreadyExists, "already exists"),
@@ -41,7 +41,7 @@ def _refusal(error: OSError, record: VolumeRecord, path: str) -> SandlotError:
         return DiskFull(
             f"volume {record.name} has no room for {path!r}: its size is {record.size_mb} MiB"
         )
-    kind, words = _REFUSALS.get(error.errno, (Unavailable, f"failed: {error.strerror}"))
+    kind, words = REFUSALS.get(error.errno, (Unavailable, f"failed: {error.strerror}"))
     return kind(f"{path!r} in volume {record.name} {words}")
 
 

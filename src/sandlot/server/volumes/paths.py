@@ -3,7 +3,7 @@
 import errno
 import os
 import posixpath
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 
 from sandlot.server.errors import InvalidArgument
 from sandlot.server.runtime import linux
@@ -40,10 +40,14 @@ def folder(root: int, path: str, flags: int = 0) -> AbstractContextManager[int]:
 
 
 def _open(root: int, path: str, flags: int) -> int:
-    # The kernel gives up on a `..` if anything on the host is renamed or mounted meanwhile.
+    # The kernel gives up on a `..` if anything on the host is renamed or mounted meanwhile. With no
+    # mount in a volume, EXDEV can only mean that what it found was just moved from under `root`.
     for _ in range(_ATTEMPTS):
-        with suppress(BlockingIOError):
+        try:
             return linux.openat2(root, path, flags, _RESOLVE)
+        except OSError as error:
+            if error.errno not in (errno.EAGAIN, errno.EXDEV):
+                raise
     raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
 
 

@@ -91,6 +91,15 @@ def _mkdir(root: int, path: str, metadata: Metadata) -> None:
             metadata.over(_NEW_FOLDER).apply(made)
 
 
+def _unnamed(folder: int) -> int:
+    try:
+        return os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o600, dir_fd=folder)
+    except PermissionError:  # ext4's answer if a guest has removed the folder meanwhile
+        if os.fstat(folder).st_nlink:
+            raise
+        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT)) from None
+
+
 class Draft:
     """A file that has no name until all of it is on disk, so a failure or crash leaves nothing."""
 
@@ -106,8 +115,7 @@ class Draft:
         self._metadata = metadata.over(self._inherited(root, path))
         above, self._name = posixpath.split(path)
         self._folder = held.enter_context(paths.folder(root, above))
-        unnamed = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o600, dir_fd=self._folder)
-        self._fd = held.enter_context(closing(unnamed))
+        self._fd = held.enter_context(closing(_unnamed(self._folder)))
 
     def _inherited(self, root: int, path: str) -> Metadata:
         try:
