@@ -79,7 +79,8 @@ def _disks(fds: Descriptors) -> list[str]:
 
 def arguments(spec: MachineSpec, hardware: Hardware, fds: Descriptors) -> list[str]:
     if hardware.emulated:  # the oldest CPU that today's wheels run on is the quickest to emulate
-        words = ["-accel", f"tcg,tb-size={TRANSLATION_MB}", "-cpu", "Westmere"]
+        # With a thread for each CPU, QEMU 7.2 can run stale code while a kernel patches itself.
+        words = ["-accel", f"tcg,thread=single,tb-size={TRANSLATION_MB}", "-cpu", "Westmere"]
     else:
         words = ["-accel", "kvm", "-cpu", "host,vmx=off,svm=off"]
     words += [
