@@ -17,6 +17,13 @@ from tests.operation.support import ok, refused
 from tests.pause import guest
 from tests.runtimes.support import HOST_KERNEL, count, run, start_counter
 
+# Each write makes the kernel rewrite code that the pipelines are running.
+SELF_PATCHING = """
+for _ in 1 2; do timeout 6 sh -c 'while :; do echo a; done' | cat >/dev/null & done
+while ((SECONDS < 6)); do for on in 1 0; do echo $on >/proc/sys/kernel/sched_schedstats; done; done
+wait; echo survived
+"""
+
 
 def test_a_panic_of_its_own_kernel_ends_it_alone_with_the_reason(server, create):
     doomed, neighbour = create(), create()
@@ -96,6 +103,7 @@ def test_it_takes_another_size_only_by_booting_again(server, create):
     sandbox.pause(mode="filesystem")
     ok(guest.post(server, sandbox, "connect", **larger))
     assert (run(sandbox, "nproc"), sandbox.get_info().memory_mb) == ("2", 384)
+    assert run(sandbox, SELF_PATCHING, "root") == "survived"  # which takes two CPUs to go wrong
 
 
 def test_doctor_boots_one_and_says_that_it_was_emulated(server):

@@ -1,5 +1,6 @@
 """The host's side of scripts/test-vm: runs the checks in the VM and fails unless they pass."""
 
+import re
 import shlex
 import shutil
 import signal
@@ -23,6 +24,9 @@ _KERNEL_OPTIONS = (
     # For speed. QEMU translates code anew at each address where it is mapped.
     " mitigations=off norandmaps"
 )
+# With a thread for each CPU, QEMU 7.2 now and then runs a breakpoint that the kernel has already
+# taken out of its own code. With one thread for both, the checks would take too long.
+_EMULATORS_FAULT = re.compile(r"int3: 0000 \[#1\]")
 
 
 def main(pytest_arguments):
@@ -33,17 +37,25 @@ def main(pytest_arguments):
         work = Path(name)
         _lay_out_checkout(work / "checkout", pytest_arguments)
         image.make_disk(work / "checkout", work / "checkout.ext4", "4G")
-        print("test-vm: booting", flush=True)
-        try:
-            subprocess.run(
-                _qemu(system), cwd=work, stdin=subprocess.DEVNULL, timeout=_SECONDS, check=True
-            )
-        except subprocess.TimeoutExpired:
-            _fail(work, f"the checks did not finish in {_SECONDS} s")
+        _boot(system, work)
+        console = (work / "console").read_text(errors="replace")
+        if not (work / "status").read_text() and _EMULATORS_FAULT.search(console):
+            print("test-vm: the emulator made the kernel panic", flush=True)
+            _boot(system, work)
         if not (status := (work / "status").read_text().strip()):
             _fail(work, "the VM stopped before the checks had finished")
         if status != "0":
             _fail(work, f"pytest exited with status {status}")
+
+
+def _boot(system, work):
+    print("test-vm: booting", flush=True)
+    try:
+        subprocess.run(
+            _qemu(system), cwd=work, stdin=subprocess.DEVNULL, timeout=_SECONDS, check=True
+        )
+    except subprocess.TimeoutExpired:
+        _fail(work, f"the checks did not finish in {_SECONDS} s")
 
 
 def _lay_out_checkout(folder, pytest_arguments):
@@ -83,7 +95,7 @@ def _qemu(system):
         *("-kernel", system / "vmlinuz", "-initrd", system / "initrd.img"),
         *("-append", _KERNEL_OPTIONS, "-device", "virtio-rng-pci"),
         *("-drive", f"file={system}/root.ext4,format=raw,if=virtio,snapshot=on"),
-        *("-drive", "file=checkout.ext4,format=raw,if=virtio,cache=unsafe"),
+        *("-drive", "file=checkout.ext4,format=raw,if=virtio,snapshot=on"),
         *("-serial", "file:console", "-serial", "stdio", "-serial", "file:status"),
     ]
 
