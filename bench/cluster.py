@@ -127,7 +127,7 @@ def _forwarding(cluster):
 
 
 def _add_events(url, seconds):
-    with closing(SharedStore(url, "bench")) as store:
+    with closing(SharedStore(url, multiprocessing.current_process().name)) as store:
         count, deadline = 0, time.monotonic() + seconds
         while time.monotonic() < deadline:
             store.run_now(events.add, EventType.SANDBOX_UPDATED, None, "bench", {})

@@ -30,7 +30,7 @@ def relay(database):
 
 @pytest.fixture(scope="module")
 def cluster(seed, database, relay, tmp_path_factory):
-    settings = {"names": ("a",), "lost_after": 8, "caller_allow": "127.0.0.1"}
+    settings = {"names": ("a",), "lost_after": 8, "caller_allow": "127.0.0.1", "max_sandboxes": 3}
     with Cluster(tmp_path_factory.mktemp("failures"), database, **settings) as cluster:
         url = cluster.shared["database_url"].replace(f":{database.port}/", f":{relay.port}/")
         cluster.add("b", database_url=url)
@@ -47,6 +47,19 @@ def create(cluster):
             return stack.enter_context(client.Sandbox.create(**options))
 
         yield create
+
+
+@pytest.mark.parametrize("by", ["connect", "traffic"])
+def test_a_hibernated_sandbox_whose_node_is_full_resumes_on_another(cluster, a, create, by):
+    lifecycle = {"on_timeout": "pause", "auto_resume": True}
+    word = remember(sandbox := create("b", "a", lifecycle=lifecycle))
+    sandbox.pause(hibernate=True)
+    assert cluster.node_of(sandbox.sandbox_id, a) == "b"
+    for _ in range(3):
+        create("b", "a")
+    if by == "connect":
+        cluster.client("a").Sandbox.connect(sandbox.sandbox_id)
+    assert (recall(sandbox), cluster.node_of(sandbox.sandbox_id, a)) == (word, "a")
 
 
 def test_a_lost_nodes_work_ends_with_the_reason_or_goes_on_elsewhere(cluster, a, b, create):

@@ -139,8 +139,18 @@ def test_an_outage_of_s3_gives_503s_and_loses_nothing(cluster, relay, b):
             refused(b.api.post(path, json={}, headers=on_b), 503, "blob store")
             path = f"/sandboxes/{here.sandbox_id}/snapshots"
             refused(b.api.post(path, json={"memory": False}), 503, "blob store")
+
+            def setbacks():
+                return b.log.read_text().count(f"{here.sandbox_id} cannot go to the blob")
+
+            with cluster.cordoned("b"):
+                eventually(setbacks, 60)
+            events = ok(b.api.get(f"{V1}/events", params={"subjectID": here.sandbox_id}))
+            assert "sandbox.paused" not in str(events)
+            assert "sandbox.created" in str(events)
+            before = setbacks()
             here.pause(hibernate=True)
-            eventually(lambda: f"{here.sandbox_id} cannot go to the blob" in b.log.read_text(), 60)
+            eventually(lambda: setbacks() > before, 60)
             assert recall(here.connect()) == words[1]
         finally:
             relay.mend()

@@ -1,12 +1,13 @@
 """Sandboxes that pass between nodes: through the blob store, in a drain, and in an evacuation."""
 
+import time
 from contextlib import ExitStack
 
 import pytest
 
 from tests.cluster.support import Cluster, at_once, cli, recall, remember
 from tests.harness import eventually
-from tests.operation.support import V1, ok, refused
+from tests.operation.support import V1, ok, refused, team_on
 from tests.pause import guest
 
 pytestmark = pytest.mark.xdist_group("moving")
@@ -119,6 +120,29 @@ def test_a_move_that_waits_for_room_is_no_pause_that_could_expire(cluster, a, cr
     assert recall(sandbox) == word
 
 
+def test_a_sandbox_keeps_its_place_in_its_teams_limit_while_it_moves(cluster, a):
+    body = {"templateID": "base"}
+    with team_on(a, "moving", sandboxes=1) as team:
+        on_b = {"Sandlot-Team": team.name, "Sandlot-Node": "b"}
+        moved = ok(a.api.post("/v2/sandboxes", json=body, headers=on_b))["sandboxID"]
+        states = set()
+
+        def has_moved():
+            (listed,) = ok(team.api.get("/v2/sandboxes"))
+            states.add(listed["state"])
+            refused(team.api.post("/v2/sandboxes", json=body), 429, "1 of its 1 running")
+            return (listed["state"], listed["clientID"]) == ("running", "a")
+
+        cluster.kubernetes.nodes["b"].cordoned = True
+        try:
+            eventually(has_moved, 60)
+        finally:
+            cluster.kubernetes.nodes["b"].cordoned = False
+            ok(team.api.delete(f"/sandboxes/{moved}"))
+            cluster.settle()
+    assert states == {"running", "paused"}
+
+
 def test_one_that_cannot_hibernate_runs_on_through_a_drain_that_is_called_off(cluster, a, create):
     word = remember(sandbox := create("b"))
     sandbox.commands.run(UNSAVABLE, background=True, timeout=0).disconnect()
@@ -131,10 +155,14 @@ def test_one_that_cannot_hibernate_runs_on_through_a_drain_that_is_called_off(cl
     assert (cluster.node_of(sandbox.sandbox_id, a), recall(sandbox)) == ("b", word)
 
 
-def test_a_forwarded_command_outlives_its_nodes_restart(cluster, b, create):
+def test_a_nodes_restart_ends_no_forwarded_command_and_nothing_that_fell_due(cluster, b, create):
     counting = (sandbox := create("b")).commands.run(COUNT, background=True, timeout=0)
+    (due := create("b")).set_timeout(2)
+    ends = time.monotonic() + 2
     assert b.stop() == 0
+    time.sleep(max(0, ends - time.monotonic()))
     at_once(b.start, lambda: sandbox.files.write("stop", ""))
+    due.set_timeout(300)  # which nobody could do meanwhile
     *numbers, last = counting.wait().stdout.split()
     assert ([*map(int, numbers)], last) == ([*range(1, len(numbers) + 1)], "done")
     cluster.settle()

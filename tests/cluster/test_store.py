@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -20,6 +22,7 @@ from sandlot.server.store.postgres import SharedStore
 from sandlot.server.templates.catalogue import Templates
 from sandlot.server.tenancy import Team
 from tests.cluster.relay import Relay
+from tests.cluster.services import Postgres
 from tests.cluster.support import at_once
 from tests.harness import eventually
 from tests.unit.test_store import (  # noqa: F401 (they run here too, with this file's `store`)
@@ -177,8 +180,21 @@ def test_a_connection_that_breaks_at_its_commit_makes_the_change_once(relayed, d
     assert [each.subject for each in announced] == ["new"]
 
 
-def test_a_commit_that_a_crashed_database_never_heard_of_did_not_happen(relayed):
-    assert relayed[1]._was_committed(str(1 << 30)) is False
+def test_a_commit_that_a_crash_lost_is_not_taken_for_anothers(tmp_path):
+    """After a crash, PostgreSQL gives the ids of transactions that it never logged to new ones."""
+    with Postgres(tmp_path / "own") as postgres, Relay(postgres.port) as relay:
+        url = postgres.new_database().replace(f":{postgres.port}/", f":{relay.port}/")
+        with filled(SharedStore(url, "node")) as store, ThreadPoolExecutor() as threads:
+            relay.break_at(b"COMMIT", delivered=False, for_good=True)
+            in_doubt = threads.submit(store.run_now, states.set_end, RECORD, 99)
+            eventually(lambda: not relay.is_armed)
+            postgres.stop(signal.SIGQUIT)
+            with postgres.start().connect() as connection:
+                for _ in range(20):
+                    connection.execute("SELECT pg_current_xact_id()")
+            relay.mend()
+            in_doubt.result()
+            assert store.run_now(sandboxes.get, RECORD.id).end_at == 99
 
 
 def test_a_database_that_is_away_is_unavailable_until_it_returns(relayed):

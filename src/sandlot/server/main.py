@@ -170,7 +170,8 @@ def serve(settings: Settings) -> None:
         if store.shared:
             peers = stack.enter_context(_bind(settings.peer_host, settings.peer_port, "peer_port"))
             member = Member(store, tokens, fleet, pausing, builds, templates, peers)
-            reconciler.may_expire = member.nodes.is_calm
+            is_calm = member.is_calm
+            reconciler.may_expire = lambda: is_calm() and not stopping.is_set()
         app = App(
             Services(
                 *(folder, fleet, controls, branching, templates, builds, housekeeping),

@@ -67,6 +67,9 @@ class Shelf:
         finally:
             await uncancelled(asyncio.to_thread(shutil.rmtree, folder))
 
+    async def require_reachable(self) -> None:
+        await self._run(self._blobs.has, "0" * 64)
+
     async def put(self, file: Path, digest: str | None = None) -> str:
         """Unless its `digest` is given, that is the file's name."""
         digest = digest or file.name

@@ -27,7 +27,7 @@ from sandlot.server.api.services import Services
 from sandlot.server.calls import CALL
 from sandlot.server.cluster.listener import ERRAND, NOT_HERE
 from sandlot.server.cluster.member import Member
-from sandlot.server.cluster.peers import NotServed, Parcel, Unreachable
+from sandlot.server.cluster.peers import NotServed, Parcel
 from sandlot.server.errors import LimitReached, SandlotError, Unauthenticated, Unavailable
 from sandlot.server.model import NO_NODE
 from sandlot.server.proxy.client import CLOSED
@@ -135,6 +135,8 @@ class Router:
         self._nodes.require_lease()
         if not await custody.has(sandbox_id, bool(errand.get("take"))):
             raise NotServed
+        if not errand.get("keep") and await custody.make_way(sandbox_id):
+            raise NotServed
         with custody.visit(sandbox_id):
             return await local(scope, receive, send)
 
@@ -179,10 +181,11 @@ class Router:
                 self._owners.clear()
             self._owners[sandbox_id] = node
             try:
-                return await self._attempt(trip, node, sandbox=sandbox_id, take=take)
-            except NotServed as error:
+                keep = node in refused  # a node may make way once, so that this ends
+                return await self._attempt(trip, node, sandbox=sandbox_id, take=take, keep=keep)
+            except NotServed:
                 self._owners.pop(sandbox_id, None)
-                if take and isinstance(error, Unreachable):
+                if take:
                     refused.add(node)
                 raise
 

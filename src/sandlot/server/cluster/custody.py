@@ -29,6 +29,7 @@ _BORROWED_SECONDS = 2  # for which it keeps one that it has not fetched
 _VISITORS_SECONDS = 10
 _LEAST_AFTER_MOVING = 30
 _RETRY_SECONDS = 5
+_MOST_DOUBLINGS = 6
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,8 @@ class Custody:
         self._visitors: Counter[str] = Counter()
         self._visited_at: dict[str, float] = {}
         self._not_before: dict[str, float] = {}
+        self._vain_pauses: Counter[str] = Counter()  # in this drain
+        self._was = False, False  # draining, and evacuating
         self._fenced: set[Sandbox] = set()
         fleet.on_end.append(self._forget)
         store.follow("nodes", lambda each, _: rows.ids_on(each, store.node), self._keep_only)
@@ -70,6 +73,7 @@ class Custody:
     def _forget(self, sandbox: Sandbox) -> None:
         self._visited_at.pop(sandbox.id, None)
         self._not_before.pop(sandbox.id, None)
+        self._vain_pauses.pop(sandbox.id, None)
         self._fenced.discard(sandbox)
 
     def _keep_only(self, ours: set[str], _nodes: object) -> None:
@@ -110,6 +114,19 @@ class Custody:
                 await asyncio.shield(
                     self._begin(self._passages, sandbox_id, self._take(sandbox_id))
                 )
+
+    async def make_way(self, sandbox_id: str) -> bool:
+        """Lets one go that could resume only on another node. True if it has gone."""
+        if self._is_crowded_out(sandbox := self._fleet.sandboxes[sandbox_id]):
+            self._begin(self._passages, sandbox_id, self._attempt(sandbox, self._leave(sandbox)))
+        return not await self.has(sandbox_id, take=False)
+
+    def _is_crowded_out(self, sandbox: Sandbox) -> bool:
+        """One with volumes must be where they are."""
+        record, is_busy = sandbox.record, self._visitors[sandbox.id] or sandbox.changing.locked()
+        if not record.archive or record.mounts or is_busy:
+            return False
+        return self._nodes.only_others_have_room(need_of(record))
 
     @contextmanager
     def visit(self, sandbox_id: str) -> Iterator[None]:
@@ -152,6 +169,10 @@ class Custody:
         await self._fence(not self._nodes.has_lease)
         if not self._nodes.is_in_touch:
             return
+        if self._was != (self.draining, self.evacuating):
+            self._was = self.draining, self.evacuating
+            self._not_before.clear()
+            self._vain_pauses.clear()
         for sandbox in [*self._fleet.sandboxes.values()]:
             is_free = sandbox.id not in self._passages and sandbox.id not in self._chores
             is_due = time.monotonic() >= self._not_before.get(sandbox.id, 0)
@@ -170,13 +191,16 @@ class Custody:
         last = self._visited_at.setdefault(sandbox.id, time.monotonic())
         kept_for = self._shelve_after if is_here else _BORROWED_SECONDS
         is_idle = not self._visitors[sandbox.id] and time.monotonic() - last > kept_for
-        if record.archive and (self.draining or is_idle):
+        is_stuck = record.resume_until and self._is_crowded_out(sandbox)
+        if record.archive and (self.draining or is_idle or is_stuck):
             self._begin(self._passages, sandbox.id, self._attempt(sandbox, self._leave(sandbox)))
         elif not has_turn:
             return
         elif self.draining:
-            if sandbox.paused or self.evacuating or self._has_somewhere_to_go(record):
-                self._begin(self._passages, sandbox.id, self._attempt(sandbox, self._move(sandbox)))
+            has_where_to_go = self._nodes.only_others_have_room(need_of(record))
+            if sandbox.paused or self.evacuating or has_where_to_go:
+                setting_out = self._set_out(sandbox)
+                self._begin(self._chores, sandbox.id, self._attempt(sandbox, setting_out))
             else:
                 self._put_off(sandbox, "it cannot leave this node yet: no other has room for it")
         elif record.resume_until:  # the drain was called off, or a resume failed
@@ -185,23 +209,32 @@ class Custody:
             archiving = self._pausing.archive(sandbox)
             self._begin(self._chores, sandbox.id, self._attempt(sandbox, archiving))
 
-    def _has_somewhere_to_go(self, record: SandboxRecord) -> bool:
-        with suppress(LimitReached):
-            return bool(self._nodes.place(need_of(record), without=[self._nodes.own]))
-        return False
-
     async def _attempt(self, sandbox: Sandbox, work: Coroutine[None, None, None]) -> None:
         began = time.monotonic()
         try:
             await work
         except (SandlotError, OSError) as error:
+            least = _RETRY_SECONDS
             if sandbox.record.resume_until:  # so that it runs on here, meanwhile
                 await self._finish_move(sandbox)
-            seconds = max(_RETRY_SECONDS, 10 * (time.monotonic() - began))
+                if not sandbox.paused:
+                    least <<= min(self._vain_pauses[sandbox.id], _MOST_DOUBLINGS)
+                    self._vain_pauses[sandbox.id] += 1
+            seconds = max(least, 10 * (time.monotonic() - began))
             log.warning("sandbox %s cannot go to the blob store yet: %s", sandbox.id, error)
             self._put_off(
                 sandbox, f"it cannot go to the cluster's blob store yet: {error}", seconds
             )
+
+    async def _set_out(self, sandbox: Sandbox) -> None:
+        """A pause breaks its connections, so S3 is tried first. Requests need not wait for that."""
+        shelf = self._machines.parts.shelf
+        assert shelf
+        await shelf.require_reachable()
+        if self.draining and not (
+            sandbox.end_reason or sandbox.has_left or self.is_passing(sandbox.id)
+        ):
+            self._begin(self._passages, sandbox.id, self._attempt(sandbox, self._move(sandbox)))
 
     async def _move(self, sandbox: Sandbox) -> None:
         async with sandbox.change("move"):

@@ -52,6 +52,7 @@ class Member:
         self._listener = peer_listener
         self._address = peer_listener.getsockname()[:2]
         self._builds: list[str] = []
+        self._has_served = False
         self._isolations = [each.value for each in Isolation if self._supports(each)]
         settings, shelf = tools.settings, tools.machines.parts.shelf
         assert shelf
@@ -101,6 +102,10 @@ class Member:
                 if self.nodes.silent_for.get(node, _DEAD_SECONDS) >= _DEAD_SECONDS:
                     self.peers.cut(node)
 
+    def is_calm(self) -> bool:
+        """Callers have had the time to prolong their timeouts."""
+        return self._has_served and self.nodes.is_calm()
+
     async def join(self) -> None:
         """Comes before it looks for its sandboxes, so that they cannot be given up meanwhile."""
         await self.store.run(usage.release_all, self.store.node)
@@ -137,6 +142,9 @@ class Member:
             lambda: snapshots.thin_out(self._tools.settings.shelve_after): 5,
             self.warden.tidy: 300,
         }
+        if self._fleet.sandboxes:
+            self.nodes.note_outage()
+        self._has_served = True
         chores = [(seconds, quietly(duty)) for duty, seconds in duties.items()]
         async with (
             listener.serving(app, self._listener, self._answering),

@@ -75,7 +75,7 @@ class Nodes:
             known = await self._store.run(rows.report, self.own, asdict(self._report()))
             await self._store.catch_up()  # it may have been given up just before that
         except Unavailable:
-            self._calm_at = time.monotonic() + _AFTER_OUTAGE_SECONDS
+            self.note_outage()
             raise
         names = {each.name for each in fields(Report)}
         self.silent_for = {name: age for name, (age, _) in known.items()}
@@ -84,9 +84,13 @@ class Nodes:
             for name, (_, said) in known.items()
         }
         if self._heard_at and time.monotonic() - self._heard_at > _OUTAGE_SECONDS:
-            self._calm_at = time.monotonic() + _AFTER_OUTAGE_SECONDS
+            self.note_outage()
         self._heard_at = time.monotonic()
         self._lease_ends = max(self._lease_ends, began + self._lease_seconds)
+
+    def note_outage(self) -> None:
+        """Until now, callers may have been unable to prolong their timeouts."""
+        self._calm_at = time.monotonic() + _AFTER_OUTAGE_SECONDS
 
     async def ask_kubernetes(self) -> None:
         began = time.monotonic()
@@ -141,17 +145,24 @@ class Nodes:
             self._working(), key=lambda x: hashlib.sha256(f"{team_id} {x}".encode()).digest()
         )
 
-    def place(self, need: Need, without: Collection[str] = ()) -> str:
-        """Raises LimitReached if no node has room."""
+    def _with_room(self, need: Need, without: Collection[str]) -> dict[str, Report]:
         self.reports[self.own] = self._report()
         ready = {self.own, *self.ready()} - {*without}
         known = {x: self.reports[x] for x in ready if x in self.reports}
-        fit = {
+        return {
             name: report
             for name, report in known.items()
             if report.room_mb >= need.memory_mb and not report.draining
             if need.isolation in report.isolations
         }
+
+    def only_others_have_room(self, need: Need) -> bool:
+        fit = self._with_room(need, ())
+        return bool(fit) and self.own not in fit
+
+    def place(self, need: Need, without: Collection[str] = ()) -> str:
+        """Raises LimitReached if no node has room."""
+        fit = self._with_room(need, without)
         if not fit:
             # Harbor waits and tries again only on the words "maximum number of concurrent".
             raise LimitReached(

@@ -27,10 +27,6 @@ class NotServed(Exception):
     """The node did nothing with the request, which can be sent again."""
 
 
-class Unreachable(NotServed):
-    pass
-
-
 @dataclass(frozen=True, slots=True)
 class Parcel:
     """A request, of which only the first message has been read."""
@@ -69,7 +65,7 @@ class Peers:
             if not (wire := idle.pop()).ended:
                 return wire
         if not (report := self._nodes.reports.get(node)):
-            raise Unreachable
+            raise NotServed
         try:
             async with asyncio.timeout(_DIAL_SECONDS):
                 loop = asyncio.get_running_loop()
@@ -83,7 +79,7 @@ class Peers:
                     wire.reset()
                     raise
         except OSError as error:
-            raise Unreachable from error
+            raise NotServed from error
         return wire
 
     async def forward(

@@ -244,6 +244,8 @@ class Pausing:
         self, sandbox: Sandbox, timeout: int, keep_memory: bool, size: Size
     ) -> tuple[Policy, str | None]:
         if isinstance(sandbox.machine, Shelved):
+            await self.admit(sandbox.id, size)  # only to spare a fetch that would be in vain
+            self._capacity.release(sandbox.id)
             await self._retrieve(sandbox)
         machine, system = sandbox.machine, sandbox.record.system
         if not (keep_memory and (machine.alive or machine.hibernated)):

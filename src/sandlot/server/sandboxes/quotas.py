@@ -24,7 +24,7 @@ def running(size: Size, disk_mb: int) -> Share:
 
 def _share_of(sandbox: Sandbox) -> Share:
     record = sandbox.record
-    if record.rest is None:
+    if record.rest is None or record.resume_until:
         return running(record.size, record.system.disk_mb)
     cannot_hibernate = record.rest is Rest.FROZEN and sandbox.pause_note
     return Share(0, 0, record.size.memory_mb if cannot_hibernate else 0, record.system.disk_mb)

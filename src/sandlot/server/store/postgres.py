@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -32,9 +33,16 @@ _SESSION = (
 )
 _UNLIMITED = "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0"
 _LOCK = sa.text("SELECT pg_advisory_xact_lock(:id)")
-_WRITTEN = "SELECT CAST(pg_current_xact_id_if_assigned() AS text)"
-_WRITING = "SELECT CAST(pg_current_xact_id() AS text)"
-_STATUS = sa.text("SELECT pg_xact_status(CAST(:id AS xid8))")
+_MARK = sa.text(
+    "INSERT INTO commits (node, mark) SELECT :node, :mark"
+    " WHERE :will_write OR pg_current_xact_id_if_assigned() IS NOT NULL"
+    " ON CONFLICT (node) DO UPDATE SET mark = excluded.mark RETURNING mark"
+)
+# Unlike a SELECT, it waits for a transaction that has yet to end. It is never committed.
+_LAST_MARK = sa.text(
+    "INSERT INTO commits (node, mark) VALUES (:node, '')"
+    " ON CONFLICT (node) DO UPDATE SET mark = commits.mark RETURNING mark"
+)
 _REST_SECONDS = 1  # after it could not be reached, calls fail at once for so long
 _LOCKS_AT_ONCE = 64
 
@@ -64,12 +72,13 @@ class SharedStore(Store):
         self._followers: list[tuple[str, Callable[..., object], Callable[..., object]]] = []
         self._turn = asyncio.Lock()
         self._next_round: asyncio.Task[None] | None = None
-        self._rest_until, self._closing = 0.0, False
+        self._rest_until, self._closing, self._has_tables = 0.0, False, False
         self._open(_engine(url))
         try:
             if not self.run_now(upgrading.is_current):
                 with self.exclusively("migrations"):
                     self.run_now(_migrate)
+            self._has_tables = True
             self._cursor = self.run_now(changes.newest)
         except Unavailable as error:
             self.close()
@@ -120,10 +129,9 @@ class SharedStore(Store):
                 info = connection.info
                 try:
                     result = query(connection)
-                    asking = _WRITING if ordered.has_pending(connection) else _WRITTEN
-                    transaction = connection.exec_driver_sql(asking).scalar()
+                    mark = self._mark(connection)
                     ordered.flush(connection)
-                    added, written = info.get(events.ADDED), transaction
+                    added, written = info.get(events.ADDED), mark
                 finally:
                     ordered.discard(info)
                     info.pop(events.ADDED, None)
@@ -135,15 +143,21 @@ class SharedStore(Store):
             announce(added)
         return result
 
-    def _was_committed(self, transaction: str) -> bool:
+    def _mark(self, connection: sa.Connection) -> str | None:
+        """Unless the transaction only reads. Its id would not do, since a crash can reuse that."""
+        if not self._has_tables:
+            return None
+        values = {"node": self.node, "mark": uuid.uuid4().hex}
+        mark: str | None = connection.scalar(
+            _MARK, values | {"will_write": ordered.has_pending(connection)}
+        )
+        return mark
+
+    def _was_committed(self, mark: str) -> bool:
         """The connection broke during its commit. Guessing would set the host against its rows."""
         while not self._closing:
-            try:
-                with suppress(Unavailable), self._connected() as connection:
-                    if (status := connection.scalar(_STATUS, {"id": transaction})) != "in progress":
-                        return bool(status == "committed")
-            except InvalidArgument:  # the database crashed before it had logged that id
-                return False
+            with suppress(Unavailable), self._connected() as connection:
+                return bool(connection.scalar(_LAST_MARK, {"node": self.node}) == mark)
             time.sleep(_REST_SECONDS + 0.01)
         raise Unavailable("the server is stopping")
 

@@ -307,6 +307,13 @@ nodes = sa.Table(
     sa.Column("report", sa.JSON, nullable=False),
 )
 
+commits = sa.Table(
+    "commits",
+    metadata,
+    sa.Column("node", sa.String, primary_key=True),
+    sa.Column("mark", sa.String, nullable=False),  # of its last, for it makes one at a time
+)
+
 counters = sa.Table(
     "counters",
     metadata,

@@ -21,9 +21,12 @@ def of_sandboxes(connection: sa.Connection, team_id: str, with_disk: bool) -> Sh
     zero, total = sa.literal(0), sa.func.sum
     ours = _s.team_id == team_id
     running = _s.state.in_([State.RUNNING, State.ENDING]), _s.rest.is_(None)
+    moving = _s.state == State.PAUSED, _s.resume_until.is_not(None)
+    sizes = sa.select(sa.func.count(), total(_s.cpus), total(_s.memory_mb), zero)
     claimed = _c.team_id == team_id, _c.time > now() - _FORGOTTEN
     parts = [
-        sa.select(sa.func.count(), total(_s.cpus), total(_s.memory_mb), zero).where(ours, *running),
+        sizes.where(ours, *running),
+        sizes.where(ours, *moving),
         sa.select(*map(total, (_c["count"], _c.cpus, _c.memory_mb, _c.disk_mb))).where(*claimed),
     ]
     if with_disk:

@@ -38,6 +38,11 @@ def upgrade() -> None:
         sa.Column("seen_at", sa.BigInteger, nullable=False),
         sa.Column("report", sa.JSON, nullable=False),
     )
+    op.create_table(
+        "commits",
+        sa.Column("node", sa.String, primary_key=True),
+        sa.Column("mark", sa.String, nullable=False),
+    )
     counters = op.create_table(
         "counters",
         sa.Column("name", sa.String, primary_key=True),
