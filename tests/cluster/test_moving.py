@@ -106,12 +106,13 @@ def test_a_drain_moves_a_running_command_and_a_shared_volume(cluster, a, b, crea
     assert paused.get_info().state == "paused"
 
 
-def test_a_move_that_waits_for_room_is_no_pause_that_could_expire(cluster, a, create):
+def test_a_move_that_waits_for_room_is_no_pause_that_could_expire(cluster, a, b, create):
     word = remember(sandbox := create("b"))
     retention = f"/sandboxes/{sandbox.sandbox_id}/paused-retention"
     ok(a.api.put(retention, json={"pausedRetentionSeconds": 1}))
     guest.hold(sandbox, 128)  # so that it takes longer than that
     others = [create("a") for _ in range(4)]
+    eventually(lambda: cluster.listed(b)["a"]["running"] == 4)  # or b would set it on its way
     with cluster.cordoned("b"):
         eventually(lambda: "no other has room" in log_of(a, sandbox))
         for each in others:
