@@ -116,10 +116,11 @@ class S3(_Service):
             "-volume.minFreeSpace=0",
             "-volume.preStopSeconds=0",
         ]
-        # It puts sockets in /tmp, which may also hold its folder.
-        private = 'exec 3<"$0"; mount -t tmpfs none /tmp; mkdir -p "$0"; '
-        private += 'mount --no-canonicalize --bind /proc/self/fd/3 "$0"; cd "$0"; exec "$@"'
-        command = "unshare", "--mount", "sh", "-ec", private, self.folder, (BIN / "weed").resolve()
+        # It puts sockets in /tmp, which may also hold its folder and its program.
+        private = 'exec 3<"$0" 4<"$1"; shift; mount -t tmpfs none /tmp; mkdir -p "$0"; '
+        private += 'mount --no-canonicalize --bind /proc/self/fd/3 "$0"; cd "$0"; '
+        private += 'exec /proc/self/fd/4 "$@"'
+        command = "unshare", "--mount", "sh", "-ec", private, self.folder, BIN / "weed"
         return self._launch(*command, "server", *flags, env={"PATH": os.defpath} | S3_KEYS)
 
     def _answers(self):
