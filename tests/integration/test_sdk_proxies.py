@@ -74,7 +74,7 @@ def test_commands_and_files_get_through(create, office, scheme, proxy):
 def test_a_proxy_that_refuses_is_named_without_its_password(create, office, scheme, proxy):
     wrong = httpx.Proxy(office.proxies[proxy].replace("secret", "hunter2"))
     with pytest.raises(sandlot.SandboxException, match="proxy") as caught:
-        create(api_url=office.urls[scheme], proxy=wrong)
+        create(api_url=office.urls[scheme], proxy=wrong, retries=0)
     assert "hunter2" not in str(caught.value)
 
 
