@@ -11,14 +11,18 @@ from tests.ports.support import visitor
 from tests.runtimes.seed import TOOLS
 from tests.runtimes.support import failure, run
 
+# Under QEMU 7.2's emulator, docker-proxy has died of SIGSEGV as it took Go's preemption signal. So
+# Docker's programs do without that signal, and the kernel's own rules publish the port.
+NO_PREEMPTION = {"GODEBUG": "asyncpreemptoff=1"}
 # dockerd would start containerd itself, but gives it less time than a busy emulator needs.
 CONTAINERD = """echo 'disabled_plugins = ["cri"]' >containerd.toml
 containerd --config containerd.toml &>/var/log/containerd &
 until [ -S /run/containerd/containerd.sock ]; do kill -0 $!; sleep 0.5; done"""
-DOCKER = """dockerd &>/var/log/dockerd &
+DOCKER = """dockerd --userland-proxy=false &>/var/log/dockerd &
 mkdir -p image/bin image/www; cp /bin/busybox image/bin; echo served >image/www/index.html
 until [ -S /run/docker.sock ]; do kill -0 $!; sleep 0.5; done
 tar -C image -c . | docker import - local || { tail /var/log/dockerd >&2; false; }"""
+LOGS = "dmesg >/var/log/kernel; tail -n 30 /var/log/{kernel,containerd,dockerd}"
 MOUNTS = """mkdir /mnt/{memory,loop,fuse}; mount -t tmpfs none /mnt/memory
 mount -o loop /tmp/disk /mnt/loop
 bindfs --force-user=nobody /mnt/loop /mnt/fuse; echo through >/mnt/fuse/file"""
@@ -46,9 +50,18 @@ def test_a_firewall_that_drops_everything_does_not_cut_off_the_agent(create):
     assert run(sandbox, "cat note") == "heard"
 
 
+@pytest.fixture
+def sandbox(create):
+    """It may reach one site. Its logs are shown if the test fails."""
+    network = {"allowOut": ["site.test"], "denyOut": ["0.0.0.0/0"]}
+    sandbox = create(TOOLS, network=network, envVars=NO_PREEMPTION)
+    run(sandbox, "echo 1 >/proc/sys/kernel/print-fatal-signals", "root")
+    yield sandbox
+    print(run(sandbox, LOGS, "root"))
+
+
 @pytest.mark.timeout(400)
-def test_docker_runs_a_container_whose_traffic_obeys_the_policy(server, create):
-    sandbox = create(TOOLS, network={"allowOut": ["site.test"], "denyOut": ["0.0.0.0/0"]})
+def test_docker_runs_a_container_whose_traffic_obeys_the_policy(server, sandbox):
     run(sandbox, CONTAINERD, "root")
     run(sandbox, DOCKER, "root")
     run(sandbox, "docker run -d --name web -p 8000:80 local busybox httpd -f -h /www", "root")
